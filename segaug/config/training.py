@@ -1,0 +1,86 @@
+"""The training loop, its loss and its augmentation."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat, field_validator
+
+from segaug.config.section import Positive, Section, Share, Size, as_list, as_pair
+
+
+class TrainConfig(Section):
+    steps: int = Field(2000, ge=1)
+    """Optimiser steps."""
+    batch_size: int = Field(8, ge=1, le=65536)
+    """Images per step, over all ranks."""
+    accumulate: int = Field(1, ge=1)
+    """Split each batch into this many passes, to save memory."""
+    crop: Size | None = None
+    """A side or `[height, width]`. By default the images' usual size, up to 512."""
+    scale: Annotated[tuple[Positive, Positive], BeforeValidator(as_pair)] = (0.5, 2.0)
+    """The range of the random resizing before the crop."""
+    flip: bool = True
+    """Mirror half of the samples."""
+    color_jitter: Share = 0.0
+    """How far brightness, contrast and saturation vary; 0 is off."""
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    """SGD has momentum 0.9."""
+    lr: Positive = 1e-3
+    """The peak learning rate."""
+    encoder_lr_scale: NonNegativeFloat = 1.0
+    """The encoder learns at this multiple of `lr`."""
+    weight_decay: NonNegativeFloat = 0.01
+    """Decoupled under AdamW."""
+    warmup: float = Field(0.05, ge=0, lt=1)
+    """The share of the steps over which the learning rate rises."""
+    decay_power: NonNegativeFloat = 0.9
+    """The power of the polynomial decay that follows."""
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """`auto` is bfloat16 where the hardware has it, else float16 on a GPU and float32 on a CPU."""
+    compile: bool = False
+    """Run the model through `torch.compile`."""
+    workers: int | None = Field(None, ge=0, le=256)
+    """Loader processes per rank. By default none on a CPU, and up to 12 for a GPU."""
+    validate_every: int | None = Field(None, ge=1)
+    """Steps between validations. By default a quarter of the run."""
+    checkpoint_every: int = Field(500, ge=1)
+    """Steps between checkpoints."""
+
+    @field_validator("scale")
+    @classmethod
+    def _ordered(cls, scale: tuple[float, float]) -> tuple[float, float]:
+        if not scale[0] <= scale[1] <= 16:
+            raise ValueError("give [smallest, largest], at most 16")
+        return scale
+
+
+class IsdaConfig(Section):
+    strength: NonNegativeFloat = 0.1
+    """The final λ; 0 is off."""
+    covariance: Literal["full", "diagonal"] = "full"
+    """The kind of covariance kept per class."""
+    memory: float | None = Field(50, ge=1)
+    """Steps over which old features fade; `none` keeps all history."""
+    balance: NonNegativeFloat = 1.0
+    """How much more rare classes are augmented; 0 treats all alike."""
+
+
+class LossConfig(Section):
+    class_weights: (
+        Literal["auto"] | Annotated[list[NonNegativeFloat], BeforeValidator(as_list)] | None
+    ) = "auto"
+    """`auto` is each class's pixel share to the power `-weight_power`; or a list; or `none`."""
+    weight_power: NonNegativeFloat = 0.5
+    """See `class_weights`."""
+    hard_pixels: float | None = Field(None, gt=0, le=1)
+    """Learn only from pixels whose true class has at most this probability (the paper: 0.7)."""
+    hard_pixels_min: int = Field(100_000, ge=1)
+    """But from at least this many of the hardest pixels in each pass."""
+
+
+class MixConfig(Section):
+    kind: Literal["none", "cutmix", "classmix", "mixup", "cutout"] = "none"
+    """How labelled images are mixed."""
+    p: Share = 0.5
+    """The chance that an image is mixed."""
+    alpha: Positive = 1.0
+    """CutMix and Mixup draw the share that is kept from Beta(alpha, alpha)."""

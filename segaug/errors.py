@@ -1,0 +1,5 @@
+"""The error that the command line shows as a message instead of a traceback."""
+
+
+class UserError(ValueError):
+    """A mistake in settings or data. Its text names the file or key, and the remedy."""

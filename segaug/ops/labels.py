@@ -1,0 +1,44 @@
+"""Checking label tensors."""
+
+import torch
+from torch import Tensor
+
+
+def as_indices(labels: Tensor, name: str = "labels") -> Tensor:
+    """`labels` in an integer type that all of torch's operations support."""
+    labels = torch.as_tensor(labels)
+    if labels.is_floating_point():
+        raise ValueError(
+            f"{name} must hold integer class indices, not {labels.dtype}: use .long()."
+        )
+    if labels.dtype in (torch.uint16, torch.uint32, torch.uint64):
+        return labels.long()
+    return labels.to(torch.uint8) if labels.dtype == torch.bool else labels
+
+
+def is_ignored(labels: Tensor, ignore_index: int | None) -> Tensor:
+    # A comparison would wrap -100 to 156 for uint8 labels.
+    limits = torch.iinfo(labels.dtype)
+    if ignore_index is None or not limits.min <= ignore_index <= limits.max:
+        return torch.zeros_like(labels, dtype=torch.bool)
+    return labels == ignore_index
+
+
+def check_labels(
+    labels: Tensor, num_classes: int, ignore_index: int | None, name: str = "labels"
+) -> None:
+    """Raise unless every value is a class or ignored. On a GPU this waits for the device."""
+    last = min(num_classes - 1, torch.iinfo(labels.dtype).max)
+    stray = ((labels < 0) | (labels > last)) & ~is_ignored(labels, ignore_index)
+    if stray.any():
+        raise stray_label_error(int(labels[stray][0]), num_classes, ignore_index, name)
+
+
+def stray_label_error(
+    value: int, num_classes: int, ignore_index: int | None, name: str = "labels"
+) -> ValueError:
+    ignored = "" if ignore_index is None else f" and {ignore_index} is ignored"
+    return ValueError(
+        f"Found the value {value} in {name}, but the classes are 0 to {num_classes - 1}{ignored}. "
+        "Correct the value, the number of classes or ignore_index."
+    )
