@@ -1,29 +1,39 @@
 """The network, and how it is applied to an image."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from segaug.config.section import Positive, Section, Size, as_list
+from segaug.config.section import Location, Section, Size, as_list
+
+Scale = Annotated[float, Field(gt=0, le=8)]
 
 
 class ModelConfig(Section):
     arch: str = "fpn"
-    """Any smp architecture."""
+    """Any smp architecture, or the ISDA paper's `paper-pspnet` or `paper-deeplabv3`."""
     encoder: str = "tu-resnet18"
     """Any smp encoder; `tu-NAME` is timm's NAME."""
     pretrained: bool = True
     """Start from the encoder's ImageNet weights, downloaded once from Hugging Face."""
+    encoder_weights: Location | None = None
+    """A safetensors file to start the encoder from, in place of the download."""
     options: dict[str, Any] = Field(default_factory=dict)
-    """Further arguments for smp, such as `decoder_channels`."""
+    """Further arguments for smp, such as `decoder_channels`, or timm's `drop_path_rate`."""
     aux_weight: float = Field(0.0, ge=0)
     """The weight of an auxiliary head's loss; 0 builds none."""
+    align_corners: bool | None = None
+    """How logits are upsampled. By default true for the paper's networks only."""
 
 
 class EvalConfig(Section):
-    scales: Annotated[list[Positive], BeforeValidator(as_list), Field(min_length=1)] = [1.0]
-    """Average the predictions at these image scales."""
+    scales: Annotated[list[Scale], BeforeValidator(as_list), Field(min_length=1)] = [1.0]
+    """Average the logits at these image scales."""
     flip: bool = False
     """Also average with the mirrored image."""
     window: Size | None = None
-    """Slide a window of this side, or `[height, width]`, instead of taking the image whole."""
+    """Slide a window of this side, or `[height, width]`. By default only huge images are split."""
+    overlap: float = Field(1 / 3, ge=0, le=0.9)
+    """The share of a `window` that the next one covers again."""
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """`auto` is bfloat16 where the hardware has it, else float16 on a GPU and float32 on a CPU."""
