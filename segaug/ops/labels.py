@@ -24,14 +24,27 @@ def is_ignored(labels: Tensor, ignore_index: int | None) -> Tensor:
     return labels == ignore_index
 
 
+def class_indices(labels: Tensor, num_classes: int, ignore_index: int) -> Tensor:
+    """int64 labels in which `num_classes` stands for whatever is ignored or no class."""
+    labels = labels.long()
+    is_class = (labels >= 0) & (labels < num_classes) & (labels != ignore_index)
+    return labels.where(is_class, num_classes)
+
+
+def first_stray(labels: Tensor, num_classes: int, ignore_index: int | None) -> Tensor:
+    """A scalar: some label that is neither a class nor ignored, or 0 if there is none."""
+    if labels.numel() == 0:
+        return labels.new_zeros(())
+    lowest, highest = labels.masked_fill(is_ignored(labels, ignore_index), 0).aminmax()
+    return torch.where(highest.long() >= num_classes, highest, lowest.clamp(max=0))
+
+
 def check_labels(
     labels: Tensor, num_classes: int, ignore_index: int | None, name: str = "labels"
 ) -> None:
     """Raise unless every value is a class or ignored. On a GPU this waits for the device."""
-    last = min(num_classes - 1, torch.iinfo(labels.dtype).max)
-    stray = ((labels < 0) | (labels > last)) & ~is_ignored(labels, ignore_index)
-    if stray.any():
-        raise stray_label_error(int(labels[stray][0]), num_classes, ignore_index, name)
+    if stray := int(first_stray(labels, num_classes, ignore_index)):
+        raise stray_label_error(stray, num_classes, ignore_index, name)
 
 
 def stray_label_error(

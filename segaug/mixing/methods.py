@@ -1,0 +1,149 @@
+"""CutMix and its kin. Each draws its random choices first, and applies them second."""
+
+from abc import ABC, abstractmethod
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from segaug.mixing.draws import Dice, Draw, boxes
+from segaug.ops.labels import as_indices, check_labels, is_ignored
+
+
+class Mixer(ABC):
+    """Mixes a batch on its device. Each image has its own coin, region and partner, never itself.
+
+    Args:
+        p: The chance that an image is mixed.
+        alpha: The share of an image that is kept comes from Beta(alpha, alpha).
+        num_classes: Needed for one label per image.
+        generator: The source of randomness; by default torch's own.
+    """
+
+    smallest_batch = 2
+
+    def __init__(
+        self,
+        p: float = 0.5,
+        alpha: float = 1.0,
+        *,
+        num_classes: int | None = None,
+        ignore_index: int = 255,
+        generator: torch.Generator | None = None,
+    ) -> None:
+        if not 0 <= p <= 1:
+            raise ValueError(f"p must be between 0 and 1, not {p}.")
+        if not alpha > 0:
+            raise ValueError(f"alpha must be above 0, not {alpha}.")
+        self.p, self.alpha, self.generator = p, alpha, generator
+        self.num_classes, self.ignore_index = num_classes, ignore_index
+
+    def __call__(
+        self, images: Tensor, labels: Tensor, generator: torch.Generator | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Mix images (N, K, H, W) with masks (N, H, W); the inputs stay as they are.
+
+        Labels (N,) or (N, C) come back as soft labels (N, C), by the area really pasted.
+        """
+        is_mask = labels.ndim > 2
+        sizes_differ = is_mask and labels.shape[-2:] != images.shape[2:]
+        if images.ndim != 4 or labels.shape[:1] != images.shape[:1] or sizes_differ:
+            raise ValueError(
+                f"images {tuple(images.shape)} and labels {tuple(labels.shape)} do not fit: give "
+                "(N, K, H, W) with masks (N, H, W) or with labels (N,)."
+            )
+        labels = labels if is_mask else self._soft(labels)
+        if self.p == 0 or len(images) < self.smallest_batch:
+            return images, labels
+        dice, count = Dice(images.device, generator or self.generator), len(images)
+        coins, offsets = dice.uniform(2, count)
+        partners = torch.arange(1, count + 1, device=dice.device) + (offsets * (count - 1)).long()
+        draw = self.draw(images, labels, partners % count, coins < self.p, dice)
+        return self.apply(images, labels, draw)
+
+    @abstractmethod
+    def draw(
+        self, images: Tensor, labels: Tensor, partners: Tensor, mixed: Tensor, dice: Dice
+    ) -> Draw:
+        """What each image takes from its partner: nothing where `mixed` (N,) is False."""
+
+    def apply(self, images: Tensor, labels: Tensor, draw: Draw) -> tuple[Tensor, Tensor]:
+        return draw.paste(images), _mix_labels(labels, draw)
+
+    def _soft(self, labels: Tensor) -> Tensor:
+        if labels.ndim == 2:
+            return labels if labels.is_floating_point() else labels.float()
+        if self.num_classes is None:
+            raise ValueError(f"One label per image needs {type(self).__name__}(num_classes=C).")
+        if not labels.is_cuda:  # On a GPU, one_hot asserts the same without a wait.
+            check_labels(as_indices(labels), self.num_classes, None)
+        return F.one_hot(as_indices(labels).long(), self.num_classes).float()
+
+
+class CutMix(Mixer):
+    """Fills a box from another image, and the same box of the mask with it (Yun et al.)."""
+
+    def draw(
+        self, images: Tensor, labels: Tensor, partners: Tensor, mixed: Tensor, dice: Dice
+    ) -> Draw:
+        kept = dice.beta(self.alpha, len(images)).where(mixed, 1)
+        return boxes(partners, kept, dice.uniform(len(images), 2), *images.shape[2:])
+
+
+class Cutout(CutMix):
+    """Sets a box to 0. Its pixels become ignored; an image's one label stays as it is."""
+
+    smallest_batch = 1
+
+    def apply(self, images: Tensor, labels: Tensor, draw: Draw) -> tuple[Tensor, Tensor]:
+        assert draw.regions is not None
+        if labels.ndim > 2:
+            labels = labels.masked_fill(draw.regions.view(labels.shape), self.ignore_index)
+        return images.clone().masked_fill_(draw.regions[:, None], 0), labels
+
+
+class ClassMix(Mixer):
+    """Pastes the pixels of half of another image's classes, rounded up (Olsson et al.).
+
+    Given `num_classes`, it need not ask a GPU for the largest label.
+    """
+
+    def draw(
+        self, images: Tensor, labels: Tensor, partners: Tensor, mixed: Tensor, dice: Dice
+    ) -> Draw:
+        if labels.ndim < 3:
+            raise ValueError("ClassMix needs masks (N, H, W). Use CutMix for one label per image.")
+        donors = as_indices(labels)[partners].flatten(1)
+        classes = self.num_classes or (256 if donors.element_size() == 1 else int(donors.max()) + 1)
+        # One more column collects the ignored pixels, and is never chosen.
+        columns = donors.long().masked_fill(is_ignored(donors, self.ignore_index), classes)
+        present = torch.zeros(len(donors), classes + 1, dtype=torch.bool, device=donors.device)
+        present.scatter_(1, columns, True)[:, classes].fill_(False)
+        lots = dice.uniform(*present.shape).where(present, 2)
+        half = (present.sum(1) + 1) // 2 * mixed
+        chosen = lots.argsort(1).argsort(1) < half[:, None]
+        return Draw(partners, chosen.gather(1, columns).view(len(images), *images.shape[2:]), None)
+
+
+class Mixup(Mixer):
+    """Blends in another image (Zhang et al.).
+
+    A mask cannot hold a blend, so each of its pixels takes the partner's label with the partner's
+    share as its chance. In expectation that gives the blend of the two losses.
+    """
+
+    def draw(
+        self, images: Tensor, labels: Tensor, partners: Tensor, mixed: Tensor, dice: Dice
+    ) -> Draw:
+        shares = dice.beta(self.alpha, len(images)) * mixed
+        if labels.ndim < 3:
+            return Draw(partners, None, shares)
+        lots = dice.uniform(len(images), *images.shape[2:])
+        return Draw(partners, lots < shares[:, None, None], shares)
+
+    def apply(self, images: Tensor, labels: Tensor, draw: Draw) -> tuple[Tensor, Tensor]:
+        return draw.blend(images), _mix_labels(labels, draw)
+
+
+def _mix_labels(labels: Tensor, draw: Draw) -> Tensor:
+    return draw.paste(labels) if labels.ndim > 2 else draw.blend(labels)

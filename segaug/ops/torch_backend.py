@@ -1,0 +1,96 @@
+"""Upsampling and cross-entropy in plain torch, on tiles small enough to stay in the cache.
+
+This is the definition that the Triton kernel is held to. A tile's logits are
+`rows @ source @ columnsᵀ`, so its gradient `g` returns to the source as `rowsᵀ @ g @ columns`.
+Classes are the outermost axis: every reduction over them is then a sum of whole vectors.
+"""
+
+from itertools import product
+
+import torch
+from torch import Tensor
+
+from segaug.ops.bilinear import Band, bands
+from segaug.ops.labels import is_ignored
+from segaug.ops.problem import Problem, Sums
+
+CPU_TILE = 1 << 19  # Logits per tile.
+GPU_TILE = 1 << 23  # Larger, since every launch costs.
+
+
+def compute(problem: Problem) -> Sums:
+    logits, labels, table = problem.logits, problem.labels, problem.table
+    classes = logits.shape[1]
+    dtype = torch.promote_types(logits.dtype, torch.float32)
+    gradient = torch.zeros_like(logits, dtype=dtype) if problem.with_gradients else None
+    # Transposed, so that one column is one label's shift.
+    shifts = None if table is None else table.T.to(dtype).contiguous()
+    shifts_gradient = None if shifts is None or gradient is None else torch.zeros_like(shifts)
+    sums, extremes = [], []
+
+    for images, rows, columns in _tiles(problem, dtype):
+        target = labels[images, rows.target, columns.target].reshape(1, -1)
+        ignored = is_ignored(target, problem.ignore_index)
+        weight = (~ignored).to(dtype)
+        target = target.long() * ~ignored
+        extremes += target.aminmax()
+        target.clamp_(0, classes - 1)
+        if problem.weight is not None:
+            weight *= problem.weight.index_select(0, target[0])
+
+        source = (images, slice(None), rows.source, columns.source)
+        tile = _upsample(logits[source].transpose(0, 1), rows, columns, dtype)
+        z = tile.view(classes, -1)
+        if shifts is not None:
+            z += shifts.gather(1, target.expand_as(z))
+        z -= z.amax(0)
+        true_logit = z.gather(0, target)
+        total = z.exp_().sum(0, keepdim=True)
+        losses = total.log().sub_(true_logit).mul_(weight)
+        # Under an ignored label even a NaN counts for nothing.
+        sums += [losses.masked_fill_(ignored, 0).sum(), weight.sum()]
+        if gradient is None:
+            continue
+
+        z *= weight / total
+        z.scatter_add_(0, target, weight.neg_())
+        if shifts_gradient is not None:
+            shifts_gradient.scatter_add_(1, target.expand_as(z), z)
+        gradient[source].add_(_to_source(tile, rows, columns).transpose(0, 1))
+
+    loss, weight = torch.stack(sums).view(-1, 2).sum(0)
+    lowest, highest = torch.stack(extremes).aminmax()
+    stray = torch.where(highest >= classes, highest, lowest.clamp(max=0))
+    loss = loss.masked_fill(stray != 0, torch.nan)
+    return Sums(
+        loss, weight, stray, gradient, None if shifts_gradient is None else shifts_gradient.T
+    )
+
+
+def _tiles(problem: Problem, dtype: torch.dtype) -> product:
+    (batch, classes, h, w), (_, height, width) = problem.logits.shape, problem.labels.shape
+    device = problem.logits.device
+    # The temporaries of a pixel cost about as much as four more classes.
+    pixels = max((CPU_TILE if device.type == "cpu" else GPU_TILE) // (classes + 4), 1)
+    # Resizing a tile costs in proportion to its sides; without it, whole rows are quickest.
+    tile_width = min(width, pixels if (h, w) == (height, width) else max(int(pixels**0.5), 1))
+    tile_height = min(height, max(pixels // tile_width, 1))
+    tile_images = max(pixels // (tile_height * tile_width), 1)
+    return product(
+        [slice(first, first + tile_images) for first in range(0, batch, tile_images)],
+        bands(h, height, problem.align_corners, tile_height, dtype, device),
+        bands(w, width, problem.align_corners, tile_width, dtype, device),
+    )
+
+
+def _upsample(source: Tensor, rows: Band, columns: Band, dtype: torch.dtype) -> Tensor:
+    tile = source.to(dtype, memory_format=torch.contiguous_format, copy=True)
+    if rows.matrix is not None:
+        tile = rows.matrix @ tile
+    return (tile if columns.matrix is None else tile @ columns.matrix.T).contiguous()
+
+
+def _to_source(gradient: Tensor, rows: Band, columns: Band) -> Tensor:
+    if columns.matrix is not None:
+        gradient = gradient @ columns.matrix
+    return gradient if rows.matrix is None else rows.matrix.T @ gradient

@@ -1,0 +1,105 @@
+import pytest
+import torch
+
+from segaug import ClassMix, CutMix, Cutout, Mixup
+from segaug.mixing.draws import boxes
+
+METHODS = [CutMix, ClassMix, Mixup, Cutout]
+
+
+def numbered(count, height=12, width=20):
+    """Image i and its mask are filled with i."""
+    masks = torch.arange(count, dtype=torch.uint8).view(-1, 1, 1).repeat(1, height, width)
+    return masks[:, None].repeat(1, 3, 1, 1).float(), masks
+
+
+def test_a_centred_box_has_the_images_proportions():
+    draw = boxes(torch.tensor([0]), torch.tensor([0.75]), torch.tensor([[0.5, 0.5]]), 64, 256)
+    expected = torch.zeros(1, 64, 256, dtype=torch.bool)
+    expected[:, 16:48, 64:192] = True
+    assert torch.equal(draw.regions, expected)
+
+
+def test_boxes_reach_every_border_and_no_image_is_its_own_partner():
+    images, masks = numbered(200, 64, 256)
+    changed = CutMix(p=1, alpha=50)(images, masks)[1] != masks
+    assert changed.flatten(1).any(1).all()
+    for border in (changed[:, 0], changed[:, -1], changed[:, :, 0], changed[:, :, -1]):
+        assert 0.2 < border.any(1).float().mean() < 0.5
+
+
+def test_each_image_has_its_own_coin():
+    images, masks = numbered(250)
+    changed = (CutMix(p=0.3, alpha=50)(images, masks)[1] != masks).flatten(1).any(1)
+    assert changed.float().mean() == pytest.approx(0.3, abs=0.08)
+
+
+@pytest.mark.parametrize("method", [CutMix, ClassMix])
+def test_image_and_mask_move_together(device, method):
+    masks = torch.tensor([1, 2], device=device).view(2, 1, 1).repeat(1, 12, 20)
+    masks[1, ::2] = 255
+    images = masks[:, None].repeat(1, 3, 1, 1).float().to(memory_format=torch.channels_last)
+    mixed_images, mixed_masks = method(p=1, alpha=50)(images, masks)
+    assert torch.equal(mixed_images[:, 2].long(), mixed_masks)
+    assert mixed_masks.dtype == masks.dtype
+    assert set(mixed_masks[0].unique().tolist()) == ({1, 2, 255} if method is CutMix else {1, 2})
+    assert mixed_images.is_contiguous(memory_format=torch.channels_last)
+
+
+def test_classmix_pastes_half_of_the_classes_whole():
+    masks = torch.stack([torch.full((2, 6), 9), torch.arange(6).repeat(2, 1)])
+    pasted = ClassMix(p=1)(torch.zeros(2, 1, 2, 6), masks)[1][0]
+    assert (pasted != 9).sum(0).sort().values.tolist() == [0, 0, 0, 2, 2, 2]
+
+
+def test_cutout_ignores_what_it_blanks():
+    images, masks = numbered(3)
+    blanked, labels = Cutout(p=1, alpha=50)(images + 1, masks)
+    assert (labels == 255).any()
+    assert torch.equal(blanked[:, 0] == 0, labels == 255)
+
+
+def test_mixup_labels_pixels_in_the_blends_proportion():
+    images, masks = numbered(2, 200, 200)
+    blended, labels = Mixup(p=1)(images, masks)
+    torch.testing.assert_close(labels.float().mean((1, 2)), blended[:, 0, 0, 0], rtol=0, atol=0.01)
+
+
+@pytest.mark.parametrize("method", [CutMix, Mixup])
+def test_soft_labels_are_the_share_really_pasted(device, method):
+    images = torch.eye(16, device=device).view(16, 16, 1, 1).repeat(1, 1, 13, 29)
+    mixed, soft = method(p=0.8, num_classes=16)(images, torch.arange(16, device=device))
+    torch.testing.assert_close(soft.double(), mixed.double().mean((2, 3)), rtol=0, atol=2e-7)
+    torch.testing.assert_close(soft.sum(1), torch.ones(16, device=device))
+    assert (soft.diagonal() < 1).any()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_generator_repeats_and_inputs_stay(device, method):
+    images, masks = (x.to(device) for x in numbered(6))
+    state = torch.get_rng_state()
+    first = method(p=1, generator=torch.Generator().manual_seed(3))(images, masks)
+    second = method(p=1)(images, masks, torch.Generator().manual_seed(3))
+    torch.testing.assert_close(first, second)
+    torch.testing.assert_close((images, masks), numbered(6), check_device=False)
+    assert torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize(("count", "p"), [(1, 1), (4, 0)])
+@pytest.mark.parametrize("method", [CutMix, ClassMix, Mixup])
+def test_nothing_to_mix(method, count, p):
+    torch.testing.assert_close(method(p)(*numbered(count)), numbered(count))
+
+
+@pytest.mark.parametrize(
+    ("mix", "labels", "message"),
+    [
+        (CutMix(), torch.zeros(2, 5, 5), "do not fit"),
+        (CutMix(), torch.tensor([0, 1]), "num_classes"),
+        (Mixup(num_classes=2), torch.tensor([0, 89]), "value 89"),
+        (ClassMix(num_classes=2), torch.tensor([0, 1]), "needs masks"),
+    ],
+)
+def test_bad_labels(mix, labels, message):
+    with pytest.raises(ValueError, match=message):
+        mix(torch.zeros(2, 3, 4, 4), labels)
