@@ -1,5 +1,6 @@
 """The network, and how it is applied to an image."""
 
+from enum import StrEnum
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -27,7 +28,7 @@ class ModelConfig(Section):
 
 
 class EvalConfig(Section):
-    scales: Annotated[list[Scale], BeforeValidator(as_list), Field(min_length=1)] = [1.0]
+    scales: Annotated[list[Scale], BeforeValidator(as_list)] = Field([1.0], min_length=1)
     """Average the logits at these image scales."""
     flip: bool = False
     """Also average with the mirrored image."""
@@ -37,3 +38,13 @@ class EvalConfig(Section):
     """The share of a `window` that the next one covers again."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """`auto` is bfloat16 where the hardware has it, else float16 on a GPU and float32 on a CPU."""
+
+
+class Format(StrEnum):
+    """What `segaug predict` writes."""
+
+    INDEX = "index"
+    LABELIDS = "labelids"
+    COLOR = "color"
+    OVERLAY = "overlay"
+    COCO = "coco"

@@ -1,0 +1,28 @@
+# The ISDA paper's DeepLabV3 with ISDA. Give data.root=...; see docs/cityscapes.md.
+model:
+  arch: paper-deeplabv3
+  encoder: tu-resnet101s
+  aux_weight: 0.4
+train:
+  steps: 40000
+  batch_size: 8
+  crop: 769
+  scale: [0.7, 2.1]
+  flip: true
+  color_jitter: 0
+  optimizer: sgd
+  lr: 0.01
+  weight_decay: 0.0005
+  warmup: 0
+  decay_power: 0.9
+isda:
+  strength: 7.5
+  covariance: diagonal
+  memory: none
+  balance: 0
+loss:
+  class_weights: none
+mix:
+  kind: none
+eval:
+  window: 769

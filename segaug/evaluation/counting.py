@@ -1,0 +1,53 @@
+"""Counting pixels by stretches: a mask changes rarely along a row, so there are few of them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Stretches:
+    """An image's pixels in reading order, cut wherever one of its maps changes."""
+
+    lengths: np.ndarray
+    truth: np.ndarray
+    prediction: np.ndarray
+    instances: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, *maps: np.ndarray) -> "Stretches":
+        """From the truth, the prediction and perhaps the instance ids, each (H, W)."""
+        rows = [labels.ravel() for labels in maps]
+        changes = np.zeros(rows[0].size, bool)
+        changes[0] = True
+        for row in rows:
+            changes[1:] |= row[1:] != row[:-1]
+        starts = np.flatnonzero(changes)
+        lengths = np.diff(starts, append=changes.size)
+        return cls(lengths, *(row[starts].astype(np.int32) for row in rows))
+
+    def pixels(self, where: np.ndarray) -> int:
+        return int(self.lengths[where].sum())
+
+
+def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """`part / whole`, and NaN where there is no whole."""
+    return np.divide(part, whole, out=np.full(np.shape(whole), np.nan), where=whole > 0)
+
+
+def iou(confusion: np.ndarray) -> np.ndarray:
+    """IoU per row. Columns past the last row are predictions of no class: misses, and no more."""
+    hits = confusion.diagonal()
+    return ratio(hits, confusion.sum(1) + confusion.sum(0)[: len(hits)] - hits)
+
+
+def mean_of_defined(values: np.ndarray) -> float | None:
+    defined = values[~np.isnan(values)]
+    return float(defined.mean()) if defined.size else None
+
+
+def by_name(names: list[str], values: np.ndarray) -> dict[str, float | None]:
+    return {
+        name: None if np.isnan(value) else float(value)
+        for name, value in zip(names, values, strict=True)
+    }

@@ -1,0 +1,151 @@
+"""Scoring predictions that any tool has saved."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from segaug.data import ClassMap, Dataset, Sample, list_images, read_mask
+from segaug.data.values import some
+from segaug.errors import UserError
+from segaug.evaluation import cityscapes
+from segaug.evaluation.counting import Stretches
+from segaug.evaluation.scores import Scores
+from segaug.evaluation.truth import Truth
+from segaug.inference import coco
+from segaug.inference.threads import in_threads
+
+_CITYSCAPES_FRAME = re.compile(r".+?_\d{6}_\d{6}")
+
+
+def score_predictions(
+    predictions: Path,
+    dataset: Dataset,
+    split: str = "val",
+    train_ids: bool = False,
+    progress: Callable[[], object] | None = None,
+) -> Scores:
+    """Score a folder with one mask for each image of the split, or a COCO results file.
+
+    Masks hold what the data's own masks hold or, with `train_ids`, class indices from 0.
+    """
+    truth = Truth(dataset, split)
+    results = [predictions] if predictions.is_file() else []
+    if not results and not list_images(predictions):
+        results = list(predictions.glob("*.json"))
+    source = (
+        _CocoResults(results[0], truth)
+        if len(results) == 1
+        else _MaskFolder(predictions, truth, train_ids)
+    )
+
+    def compare(sample: Sample) -> Stretches:
+        labels = dataset.read_labels(sample)
+        return source.compare(sample, labels, truth.instances(sample, labels))
+
+    scores = Scores(dataset.classes)
+    for sample, stretches in zip(truth.samples, in_threads(compare, truth.samples), strict=True):
+        scores.add(sample.name, stretches)
+        if progress:
+            progress()
+    return truth.checked(scores)
+
+
+class _MaskFolder:
+    def __init__(self, folder: Path, truth: Truth, train_ids: bool) -> None:
+        self.classes, self.train_ids = truth.dataset.classes, train_ids
+        self.paths = _pair(folder, truth)
+
+    def compare(self, sample: Sample, labels: np.ndarray, instances: list[np.ndarray]) -> Stretches:
+        path = self.paths[sample.name]
+        raw = read_mask(path)
+        if raw.shape[:2] != labels.shape:
+            raise UserError(
+                f"{path} is {raw.shape[1]}×{raw.shape[0]} (width×height), but the labels in "
+                f"{sample.mask} are {labels.shape[1]}×{labels.shape[0]}. Predict at that size."
+            )
+        if raw.ndim == 3 and not self.classes.by_color:
+            predicted = self._by_color.encode(raw, path)
+        elif self.train_ids:
+            predicted = self._by_index.encode(raw, path)
+        elif self.classes.is_cityscapes:
+            return cityscapes.from_label_ids(Stretches.of(labels, raw, *instances), path)
+        else:
+            predicted = (
+                self.classes.read(path) if self.classes.by_color else self.classes.encode(raw, path)
+            )
+        # To predict what is ignored is to predict no class.
+        return Stretches.of(labels, np.minimum(predicted, len(self.classes)), *instances)
+
+    @cached_property
+    def _by_index(self) -> ClassMap:
+        indices = {name: [index] for index, name in enumerate(self.classes.names)}
+        return ClassMap(indices, [self.classes.ignore_index])
+
+    @cached_property
+    def _by_color(self) -> ClassMap:
+        colors = zip(self.classes.names, self.classes.colors, strict=True)
+        return ClassMap({name: [f"#{rgb.tobytes().hex()}"] for name, rgb in colors}, ["#000000"])
+
+
+class _CocoResults:
+    def __init__(self, path: Path, truth: Truth) -> None:
+        self.path, self.classes = path, truth.dataset.classes
+        self.objects = coco.read_results(path, self.classes)
+        files = [sample.required_mask() for sample in truth.samples if sample.objects]
+        self.ids = coco.image_ids(truth.samples, files)
+        self.background = coco.background(self.classes)
+        # With a background class, an image without objects is a prediction like any other.
+        missing = [name for name, id_ in self.ids.items() if id_ not in self.objects]
+        extra = [f"image_id {id_}" for id_ in self.objects.keys() - set(self.ids.values())]
+        _refuse_unpaired(path, truth.split, missing if self.background is None else [], extra)
+
+    def compare(self, sample: Sample, labels: np.ndarray, instances: list[np.ndarray]) -> Stretches:
+        empty = len(self.classes) if self.background is None else self.background
+        predicted = np.full(labels.shape, empty, np.int16)
+        if objects := self.objects.get(self.ids[sample.name]):
+            canvas, drawn = objects.draw(labels.shape, origin=f"{self.path}: {sample.name}")
+            predicted = np.array([empty, *drawn[1:]], np.int16)[canvas]
+        return Stretches.of(labels, predicted, *instances)
+
+
+def _pair(folder: Path, truth: Truth) -> dict[str, Path]:
+    """Each sample's file: named as its image or its mask or, in Cityscapes, after its frame."""
+
+    def frame(stem: str) -> str:
+        found = truth.dataset.classes.is_cityscapes and _CITYSCAPES_FRAME.match(stem)
+        return found[0] if found else stem
+
+    owners = {
+        sample.required_mask().stem: sample.name
+        for sample in truth.samples
+        if not sample.objects and "/" not in sample.name
+    }
+    owners |= {frame(sample.name): sample.name for sample in truth.samples}
+    paths: dict[str, Path] = {}
+    extra = []
+    for path in list_images(folder):
+        within = path.relative_to(folder).with_suffix("").as_posix()
+        name = owners.get(within) or owners.get(frame(path.stem))
+        if name is None:
+            extra.append(path.relative_to(folder).as_posix())
+        elif paths.setdefault(name, path) != path:
+            raise UserError(f"{paths[name]} and {path} both predict {name}. Remove one of them.")
+    missing = [sample.name for sample in truth.samples if sample.name not in paths]
+    _refuse_unpaired(folder, truth.split, missing, extra)
+    return paths
+
+
+def _refuse_unpaired(
+    source: Path, split: str, missing: Sequence[str], extra: Sequence[str]
+) -> None:
+    problems = []
+    if missing:
+        problems.append(f"{source} has no prediction for {some(missing, limit=5)}.")
+    if extra:
+        problems.append(f"{source} holds {some(extra, limit=5)}, with no image in the split.")
+    if problems:
+        remedy = f"Give one prediction for each image of the {split} split, or set data.split."
+        raise UserError(" ".join([*problems, remedy]))

@@ -1,0 +1,144 @@
+"""A model as one ONNX file, from pixels to labels, at any image size."""
+
+import copy
+import importlib.util
+import json
+import logging
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from segaug.config import EvalConfig
+from segaug.errors import UserError
+from segaug.files import atomic_write
+from segaug.inference.predictor import Predictor
+from segaug.inference.sampling import Taps
+from segaug.inference.windows import scaled_side
+from segaug.models import Segmenter
+
+TOLERANCE = 1e-3
+
+
+def export_onnx(predictor: Predictor, path: Path) -> list[str]:
+    """Write the model, once onnxruntime has matched it. Returns notes on what the file leaves out.
+
+    The graph takes `images`, uint8 RGB (N, 3, H, W), and gives `logits` (N, C, H, W) and `labels`
+    (N, H, W).
+    """
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+        raise UserError("Exporting needs more packages. Run: pip install 'segaug[export]'")
+    config, geometry = predictor.config, predictor.model.geometry
+    if len(config.scales) > 1:
+        raise UserError(f"An ONNX file holds one scale, not {config.scales}. Add eval.scales=1.")
+    if geometry.fixed is not None:
+        raise UserError("This model.encoder takes one image size only, so it cannot be exported.")
+
+    model = copy.deepcopy(predictor.model).to("cpu", memory_format=torch.contiguous_format).eval()
+    reference = Predictor(
+        model, predictor.classes, EvalConfig(scales=config.scales), "cpu", torch.float32
+    )
+    content = _convert(_Standalone(copy.deepcopy(model), config.scales[0]), predictor.classes.names)
+    _verify(content, reference)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(path) as file:
+        file.write(content)
+    left_out = [key for key in ("flip", "window") if getattr(config, key)]
+    return [f"eval.{key} is left out: the file takes each image whole, once." for key in left_out]
+
+
+class _Standalone(nn.Module):
+    def __init__(self, model: Segmenter, scale: float) -> None:
+        super().__init__()
+        self.model, self.scale = model, scale
+        for name, module in list(model.named_modules()):
+            if isinstance(module, nn.AdaptiveAvgPool2d) and module.output_size not in (1, (1, 1)):
+                model.set_submodule(name, _PyramidPool(int(np.max(module.output_size))))
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        size = scaled = images.shape[2], images.shape[3]
+        if self.scale != 1:
+            scaled = scaled_side(size[0], self.scale), scaled_side(size[1], self.scale)
+            images = F.interpolate(images.float(), scaled, mode="bilinear")
+        logits = self.model(images.float())[0].logits
+        padded, align_corners = self.model.padded_size(scaled), self.model.align_corners
+
+        if self.scale == 1:
+            logits = F.interpolate(logits, padded, mode="bilinear", align_corners=align_corners)
+            logits = logits[..., : size[0], : size[1]]
+        else:
+            for axis in (1, 0):
+                centres = (torch.arange(size[axis]) + 0.5) * scaled[axis] / size[axis]
+                taps = Taps.at(centres, padded[axis], logits.shape[2 + axis], align_corners)
+                logits = taps.apply(logits, 2 + axis)
+        return logits, logits.argmax(1)
+
+
+class _PyramidPool(nn.Module):
+    """`AdaptiveAvgPool2d` as two matrix products: ONNX has no pooling to a given size."""
+
+    def __init__(self, bins: int) -> None:
+        super().__init__()
+        self.bins = bins
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return self._averages(maps.shape[2]) @ maps @ self._averages(maps.shape[3]).T
+
+    def _averages(self, length: int) -> Tensor:
+        cell, index = torch.arange(self.bins)[:, None], torch.arange(length)
+        inside = ((index + 1) * self.bins > cell * length) & (
+            index * self.bins < (cell + 1) * length
+        )
+        return inside.float() / inside.float().sum(1, keepdim=True)
+
+
+def _convert(module: nn.Module, class_names: list[str]) -> bytes:
+    example = torch.zeros(2, 3, 600, 700, dtype=torch.uint8)
+    free = dict.fromkeys((0, 2, 3), torch.export.Dim.DYNAMIC)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            # Traced apart from the conversion, during which smp would take a path of fixed size.
+            traced = torch.export.export(module.eval(), (example,), dynamic_shapes=[free])
+            program = torch.onnx.export(
+                traced, input_names=["images"], output_names=["logits", "labels"], verbose=False
+            )
+    except Exception as error:  # Tracing runs the encoder's own code, which may raise anything.
+        raise _unexportable(error) from error
+    assert program is not None
+    graph = program.model.graph
+    for value in (*graph.inputs, *graph.outputs):
+        value.shape[0], value.shape[-2], value.shape[-1] = "batch", "height", "width"
+    program.model.metadata_props["classes"] = json.dumps(list(class_names))
+    return program.model_proto.SerializeToString()
+
+
+def _verify(content: bytes, reference: Predictor) -> None:
+    """Tracing can fix a size without saying so. Only running at other sizes shows it."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = torch.get_num_threads()
+    for size in ((50, 70), (320, 193)):
+        image = np.random.default_rng(0).integers(256, size=(*size, 3), dtype=np.uint8)
+        try:
+            session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+            (logits,) = session.run(["logits"], {"images": image.transpose(2, 0, 1)[None]})
+        except Exception as error:  # onnxruntime's errors share no base class.
+            raise _unexportable(error) from error
+        expected = reference.logits(image)
+        difference = np.abs(logits[0] - expected).max()
+        if not difference <= TOLERANCE * max(np.abs(expected).max(), 1):
+            raise _unexportable(f"its logits differ by {difference:.2g} at {size[0]}×{size[1]}")
+
+
+def _unexportable(cause: object) -> UserError:
+    reason = str(cause).strip().partition("\n")[0][:200]
+    return UserError(
+        f"This model cannot be exported with a free image size: {reason}. "
+        "Predict with `segaug.load`, or train with a convolutional model.encoder."
+    )
