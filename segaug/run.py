@@ -1,8 +1,11 @@
 """A run's folder: where its files are, and which format they have."""
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from segaug.config import Config, load_config
 from segaug.errors import UserError
@@ -33,6 +36,31 @@ class Run:
     @property
     def report_file(self) -> Path:
         return self.folder / "report.html"
+
+    @property
+    def checkpoint_files(self) -> tuple[Path, Path]:
+        """The newest checkpoint, and the one before it."""
+        return self.folder / "checkpoint.pt", self.folder / "checkpoint.previous.pt"
+
+    @property
+    def files(self) -> list[Path]:
+        results = self.weights_file, self.metrics_file, self.report_file
+        return [self.config_file, self.log_file, *results, *self.checkpoint_files]
+
+    @property
+    def has_progress(self) -> bool:
+        """Whether any step was taken. Only a second checkpoint pushes aside that of step 0."""
+        traces = self.log_file, self.weights_file, self.metrics_file, self.checkpoint_files[1]
+        return any(path.is_file() and path.stat().st_size for path in traces)
+
+    def log(self) -> list[dict[str, Any]]:
+        """One entry for each step: `step`, `seconds`, `lr`, `loss`, and maybe `strength`, `miou`."""
+        entries = []
+        # A crash may have cut the last line short.
+        with suppress(FileNotFoundError, ValueError), self.log_file.open("rb") as lines:
+            for line in lines:
+                entries.append(json.loads(line))
+        return entries
 
     def config(self, overrides: Sequence[str] = ()) -> Config:
         """The settings that the run was trained with, classes included."""

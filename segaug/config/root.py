@@ -7,7 +7,7 @@ from pydantic import Field
 from segaug.config.data import DataConfig
 from segaug.config.model import EvalConfig, ModelConfig
 from segaug.config.section import Location, Section
-from segaug.config.training import IsdaConfig, LossConfig, MixConfig, TrainConfig
+from segaug.config.training import IsdaConfig, LossConfig, MixConfig, SemiConfig, TrainConfig
 
 
 class Config(Section):
@@ -23,4 +23,5 @@ class Config(Section):
     isda: IsdaConfig = Field(default_factory=IsdaConfig)
     loss: LossConfig = Field(default_factory=LossConfig)
     mix: MixConfig = Field(default_factory=MixConfig)
+    semi: SemiConfig = Field(default_factory=SemiConfig)
     eval: EvalConfig = Field(default_factory=EvalConfig)

@@ -54,14 +54,20 @@ class TrainConfig(Section):
 
 
 class IsdaConfig(Section):
-    strength: NonNegativeFloat = 0.1
-    """The final λ; 0 is off."""
+    strength: Literal["auto"] | NonNegativeFloat = "auto"
+    """The final λ; 0 is off. `auto` sets it for each class, so that its shifts average `margin`."""
+    margin: NonNegativeFloat = 3.0
+    """The final mean shift under `auto`, in logits."""
     covariance: Literal["full", "diagonal"] = "full"
     """The kind of covariance kept per class."""
     memory: float | None = Field(50, ge=1)
     """Steps over which old features fade; `none` keeps all history."""
-    balance: NonNegativeFloat = 1.0
+    balance: NonNegativeFloat = 0.0
     """How much more rare classes are augmented; 0 treats all alike."""
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.margin if self.strength == "auto" else self.strength)
 
 
 class LossConfig(Section):
@@ -75,6 +81,21 @@ class LossConfig(Section):
     """Learn only from pixels whose true class has at most this probability (the paper: 0.7)."""
     hard_pixels_min: int = Field(100_000, ge=1)
     """But from at least this many of the hardest pixels in each pass."""
+
+
+class SemiConfig(Section):
+    weight: NonNegativeFloat = 1.0
+    """The weight of the loss on unlabelled images; 0 leaves them out."""
+    confidence: Share = 0.95
+    """A pseudo-label counts from this probability up."""
+    teacher_decay: float = Field(0.99, ge=0, lt=1)
+    """The teacher is a moving average of the model with this decay; at 0 it is the model."""
+    mix: Literal["none", "cutmix", "classmix"] = "cutmix"
+    """How unlabelled images and their pseudo-labels are mixed."""
+    p: Share = 0.5
+    """The chance that an unlabelled image is mixed."""
+    consistency: NonNegativeFloat = 0.0
+    """The weight of ISDA's bound for unlabelled pixels."""
 
 
 class MixConfig(Section):

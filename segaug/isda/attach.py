@@ -57,7 +57,10 @@ class FeatureTap:
         earlier = () if self.used else self.calls[-3:]
         if not output.requires_grad:
             earlier = tuple(call for call in earlier if call[1].requires_grad)
-        self.calls, self.used = (*earlier, (inputs[0].detach(), output)), False
+        features = inputs[0].detach()
+        if isinstance(module, nn.Linear):
+            features = features.movedim(-1, 1)
+        self.calls, self.used = (*earlier, (features, output)), False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FeatureTap, ()

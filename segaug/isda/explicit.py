@@ -31,14 +31,14 @@ def explicit_loss(
     criterion.statistics.follow(logits.device, logits.dtype)
     z = upsample(logits, labels.shape[1:], criterion.align_corners).movedim(1, -1).flatten(0, 2)
     labels = class_indices(labels, criterion.num_classes, criterion.ignore_index).flatten()
-    strengths = criterion.class_strengths().tolist()
+    strengths = criterion.class_strengths()
     loss, total = z[:0].sum(), z.new_zeros(())
 
     with torch.autocast(z.device.type, enabled=False):
         for y in labels[labels < criterion.num_classes].unique().tolist():
             pixels = z[labels == y]
             spread = _spread(criterion.classifier.weight, criterion.statistics.covariance[y])
-            spread = (strengths[y] ** 0.5 * spread).to(z.dtype)
+            spread = (strengths[y].clamp(min=1e-30).sqrt() * spread).to(z.dtype)
             weight = 1.0 if criterion.weight is None else float(criterion.weight[y])
             at_once = max(NOISE_AT_ONCE // (len(pixels) * max(spread.shape)), 1)
             for done in range(0, samples, at_once):

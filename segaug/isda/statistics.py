@@ -5,7 +5,9 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from segaug.isda.blocks import group_by_class
+from segaug.ops.labels import class_indices
 from segaug.ops.ranks import sum_over_ranks, world_size
+from segaug.ops.replay import Replay
 
 MAX_COVARIANCE_BYTES = 4 << 30
 PRODUCTS_BYTES = 96 << 20
@@ -19,9 +21,15 @@ class ClassStatistics(nn.Module):
     statistics of the whole batch.
     """
 
-    def __init__(self, classes: int, width: int, diagonal: bool, memory: float | None) -> None:
+    def __init__(
+        self, classes: int, width: int, covariance: str, memory: float | None, ignore_index: int
+    ) -> None:
         super().__init__()
-        size = 4 * classes * width * width
+        if covariance not in ("full", "diagonal"):
+            raise ValueError(f'covariance must be "full" or "diagonal", not {covariance!r}.')
+        if memory is not None and not memory >= 1:
+            raise ValueError(f"memory must be None or at least 1, not {memory}.")
+        diagonal, size = covariance == "diagonal", 4 * classes * width * width
         if not diagonal and size > MAX_COVARIANCE_BYTES:
             raise ValueError(
                 f"A full covariance for {classes} classes and {width} features needs "
@@ -29,6 +37,8 @@ class ClassStatistics(nn.Module):
             )
         self.diagonal = diagonal
         self.memory = memory
+        self.ignore_index = ignore_index
+        self._replay = Replay()
         # Not buffers: `.half()` on a parent would round those, and DDP would resend them each step.
         self.count = torch.zeros(classes, dtype=torch.float64)
         self.seen = torch.zeros(classes, dtype=torch.float64)
@@ -39,6 +49,7 @@ class ClassStatistics(nn.Module):
         """Move to where the inputs are, and to their precision if that is higher."""
         dtype = torch.promote_types(dtype, self.mean.dtype)
         if (device, dtype) != (self.mean.device, self.mean.dtype):
+            self._replay = Replay()
             with torch.inference_mode(False):
                 self.count, self.seen = self.count.to(device), self.seen.to(device)
                 self.mean = self.mean.to(device, dtype)
@@ -46,8 +57,20 @@ class ClassStatistics(nn.Module):
 
     @torch.no_grad()
     def update(self, features: Tensor, labels: Tensor, weights: Tensor) -> None:
-        """Merge in features (P, A) with labels (P,) and weights (P,). The label C is skipped."""
+        """Merge in features (P, A) with labels (P,) and weights (P,).
+
+        Rows are skipped if their label is ignored or no class, or their features are not finite.
+        """
+        with torch.autocast(features.device.type, enabled=False):
+            if features.is_cuda and world_size() == 1:
+                self._replay(self._merge, features, labels, weights)
+            else:
+                self._merge(features, labels, weights)
+
+    def _merge(self, features: Tensor, labels: Tensor, weights: Tensor) -> None:
+        # All state changes in place, as a CUDA graph needs.
         classes, dtype = len(self.count), self.mean.dtype
+        labels = class_indices(labels, classes, self.ignore_index)
         if len(labels) == 0:  # A rank with an empty batch still takes part in the sums.
             features, weights = self.mean[:1], weights.new_zeros(1)
             labels = labels.new_full((1,), classes)
@@ -66,15 +89,13 @@ class ClassStatistics(nn.Module):
 
         if self.memory is not None:
             # A batch without labels is no step in time.
-            self.count = torch.where(
-                new_count.any(), self.count * (1 - 1 / self.memory), self.count
-            )
-        self.count = self.count + new_count
-        self.seen = self.seen + new_count
+            self.count *= 1 - new_count.any().double() / self.memory
+        self.count += new_count
+        self.seen += new_count
         total = self.count.clamp(min=tiny)
         share = (new_count / total).to(dtype)[:, None]
         gap = new_mean - self.mean
-        self.mean = self.mean + share * gap
+        self.mean += share * gap
 
         # Σ ← (1−w) Σ + w Σ' + w (1−w) gap gapᵀ. Centring before squaring keeps a large mean from
         # swamping the variance. Rank 0 alone brings the old terms into the sum.
@@ -115,5 +136,5 @@ class ClassStatistics(nn.Module):
             elif stored.shape != own.shape:
                 errors.append(f"{prefix}{name} is {tuple(stored.shape)}, not {tuple(own.shape)}.")
             else:
-                dtype = torch.promote_types(stored.dtype, own.dtype)
-                setattr(self, name, stored.to(own.device, dtype, copy=True))
+                self.follow(own.device, (stored if name == "mean" else self.mean).dtype)
+                getattr(self, name).copy_(stored)

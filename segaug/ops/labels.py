@@ -16,6 +16,11 @@ def as_indices(labels: Tensor, name: str = "labels") -> Tensor:
     return labels.to(torch.uint8) if labels.dtype == torch.bool else labels
 
 
+def are_soft(logits: Tensor, labels: Tensor) -> bool:
+    """Whether `labels` are distributions (N, C) over the classes of `logits` (N, C)."""
+    return labels.is_floating_point() and logits.ndim == 2 and labels.shape == logits.shape
+
+
 def is_ignored(labels: Tensor, ignore_index: int | None) -> Tensor:
     # A comparison would wrap -100 to 156 for uint8 labels.
     limits = torch.iinfo(labels.dtype)
@@ -29,6 +34,14 @@ def class_indices(labels: Tensor, num_classes: int, ignore_index: int) -> Tensor
     labels = labels.long()
     is_class = (labels >= 0) & (labels < num_classes) & (labels != ignore_index)
     return labels.where(is_class, num_classes)
+
+
+def present_classes(labels: Tensor, num_classes: int, ignore_index: int) -> Tensor:
+    """The classes (K,) in hard labels or soft ones (N, C). On a GPU this waits for the device."""
+    if labels.is_floating_point() and labels.shape[1:] == (num_classes,):
+        return labels.sum(0).nonzero()[:, 0]
+    pixels = class_indices(labels, num_classes, ignore_index).flatten().bincount()
+    return pixels[:num_classes].nonzero()[:, 0]
 
 
 def first_stray(labels: Tensor, num_classes: int, ignore_index: int | None) -> Tensor:

@@ -152,7 +152,7 @@ class _FusedLoss(torch.autograd.Function):
         ctx.save_for_backward(sums.logits_gradient, sums.table_gradient)
         ctx.mark_non_differentiable(sums.weight)
         ctx.set_materialize_grads(False)
-        return sums.loss, sums.weight
+        return sums.loss.masked_fill(sums.stray.bool(), torch.nan), sums.weight
 
     @staticmethod
     @once_differentiable

@@ -25,7 +25,8 @@ def compute(problem: Problem) -> Sums:
     gradient = torch.zeros_like(logits, dtype=dtype) if problem.with_gradients else None
     # Transposed, so that one column is one label's shift.
     shifts = None if table is None else table.T.to(dtype).contiguous()
-    shifts_gradient = None if shifts is None or gradient is None else torch.zeros_like(shifts)
+    # Millions of small terms land on one entry: in float32 they would be off by 0.1%.
+    shifts_gradient = None if shifts is None else torch.zeros_like(shifts, dtype=torch.float64)
     sums, extremes = [], []
 
     for images, rows, columns in _tiles(problem, dtype):
@@ -55,13 +56,12 @@ def compute(problem: Problem) -> Sums:
         z *= weight / total
         z.scatter_add_(0, target, weight.neg_())
         if shifts_gradient is not None:
-            shifts_gradient.scatter_add_(1, target.expand_as(z), z)
+            shifts_gradient.scatter_add_(1, target.expand_as(z), z.double())
         gradient[source].add_(_to_source(tile, rows, columns).transpose(0, 1))
 
     loss, weight = torch.stack(sums).view(-1, 2).sum(0)
     lowest, highest = torch.stack(extremes).aminmax()
     stray = torch.where(highest >= classes, highest, lowest.clamp(max=0))
-    loss = loss.masked_fill(stray != 0, torch.nan)
     return Sums(
         loss, weight, stray, gradient, None if shifts_gradient is None else shifts_gradient.T
     )

@@ -1,3 +1,4 @@
+import copy
 import io
 import math
 
@@ -136,6 +137,42 @@ def pair_shifts(criterion, y):
     return criterion.class_strengths()[y] / 2 * (differences @ covariance * differences).sum(2)
 
 
+@pytest.mark.parametrize(("covariance", "width"), [("full", 4), ("full", 300), ("diagonal", 300)])
+def test_auto_gives_one_margin_at_any_width_and_no_reason_to_shrink(covariance, width):
+    classifier, features = nn.Linear(width, 5), 30 * torch.randn(200, width)
+    criterion = ISDALoss(classifier, 2, covariance=covariance, margin=3)
+    criterion(classifier(features), torch.arange(200) % 5, features)
+    table = criterion.table()
+    assert (table.sum(1) / 4).tolist() == pytest.approx([1.5] * 5, rel=1e-3)
+    close(table[2], pair_shifts(criterion, 2)[2], 1e-3)
+    (gradient,) = torch.autograd.grad(table[0, 1], classifier.weight)
+    assert abs(F.cosine_similarity(gradient.flatten(), classifier.weight.flatten(), 0)) < 1e-3
+
+
+@pytest.mark.gpu
+def test_a_replayed_gpu_step_equals_the_cpus_and_never_waits(device):
+    classifier = nn.Conv2d(3, 4, 1)
+    here, there = ISDALoss(classifier, 5), ISDALoss(copy.deepcopy(classifier).to(device), 5)
+    for step in range(8):
+        features, labels = batch(source=(200, 211), target=(400, 422))
+        logits = classifier(features).detach()
+        inputs = [x.to(device) for x in (logits, labels, features)]
+        torch.cuda.set_sync_debug_mode("error" if step > 4 else "default")
+        try:
+            loss = there(*inputs)
+            (loss + there.consistency(inputs[0])).backward()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        close(loss, here(logits, labels, features))
+    torch.testing.assert_close(
+        copy.deepcopy(there).state_dict(),
+        here.state_dict(),
+        check_device=False,
+        rtol=1e-4,
+        atol=1e-4,
+    )
+
+
 def test_shift_followed_by_cross_entropy_is_the_loss():
     classifier, (features, labels) = nn.Conv2d(3, 4, 1), batch()
     first, second = (ISDALoss(classifier, 2, 1.0) for _ in "12")
@@ -199,14 +236,15 @@ def test_thousands_of_classes(device):
     assert not criterion.statistics.covariance[2999].any()
 
 
+@pytest.mark.parametrize("settings", [{}, {"strength": 0.5, "balance": 1}])
 @pytest.mark.parametrize("stray_at", [0, 1, 2])
-def test_one_pixel_in_a_million_upsets_nothing(stray_at):
+def test_one_pixel_in_a_million_upsets_nothing(stray_at, settings):
     classifier, features = nn.Conv2d(4, 3, 1), torch.randn(1, 4, 100, 100)
     labels = (torch.rand(1, 1000, 1000) < 0.3).to(torch.uint8)
     results = []
     for value in (0, 2):
         labels[0, 0, stray_at * 5] = value
-        loss = ISDALoss(classifier, 1)(classifier(features), labels, features)
+        loss = ISDALoss(classifier, 1, **settings)(classifier(features), labels, features)
         results.append(
             torch.cat([loss[None], torch.autograd.grad(loss, classifier.weight)[0].flatten()])
         )
@@ -287,7 +325,7 @@ def test_consistency_is_zero_without_augmentation_and_above_sampled_kl_with_it()
     drawn = torch.distributions.MultivariateNormal(features, covariances).sample((2000,))
     log_p, log_q = logits.log_softmax(1), criterion.classifier(drawn).log_softmax(2)
     assert 0 < (log_p.exp() * (log_p - log_q)).sum(2).mean() < criterion.consistency(logits)
-    criterion.strength = 0
+    criterion.strength.final = 0
     assert criterion.consistency(logits) == 0
 
 
@@ -307,5 +345,5 @@ def test_the_explicit_loss_converges_below_the_bound(covariance, width):
     explicit = explicit_loss(criterion, logits, labels, samples=3000)
     assert explicit.item() == pytest.approx(sampled.item(), rel=0.02)
     assert F.cross_entropy(logits, labels) < explicit < criterion.bound(logits, labels)
-    criterion.strength = 0
+    criterion.strength.final = 0
     close(explicit_loss(criterion, logits, labels, samples=2), F.cross_entropy(logits, labels))

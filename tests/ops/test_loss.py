@@ -184,11 +184,11 @@ import triton
 from triton.backends.compiler import GPUTarget
 from segaug.ops.triton_backend import fused_cross_entropy as kernel
 
-constants = dict(CLASSES=19, LANES=32, CELLS=16, RESIZE=True)
+constants = dict(CLASSES=19, LANES=32, CELLS=8, ROWS=16, RESIZE=True, GRADIENTS=True)
 types = dict.fromkeys(kernel.arg_names, "*fp32") | dict.fromkeys(constants, "constexpr") | dict(
-    logits="*bf16", labels="*u8", row_starts="*i32", column_starts="*i32", stray="*i64",
+    logits="*bf16", labels="*u8", row_starts="*i32", column_starts="*i32",
     strides=("i32",) * 4, source_shape=("i32",) * 3, target_shape=("i32",) * 2,
-    cell_shape=("i32",) * 2, ignore_index="i32", table_copies="i32",
+    ignore_index="i32", table_copies="i32",
 )
 source = triton.compiler.ASTSource(kernel, types, constants)
 print(triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["ptx"])

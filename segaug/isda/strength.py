@@ -1,0 +1,56 @@
+"""How strongly each class is augmented."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+# In squared logits. It keeps `auto` from magnifying a class that has next to no variance.
+LEAST_VARIANCE = 0.01
+
+
+@dataclass
+class Strength:
+    """λ for each class, rising evenly over `total_steps` calls."""
+
+    final: float | Literal["auto"]
+    margin: float
+    balance: float
+    total_steps: int
+
+    def __post_init__(self) -> None:
+        if self.final != "auto" and (isinstance(self.final, str) or not self.final >= 0):
+            raise ValueError(f'strength must be "auto" or at least 0, not {self.final!r}.')
+        for name, least in (("margin", 0), ("balance", 0), ("total_steps", 1)):
+            if not getattr(self, name) >= least:
+                raise ValueError(f"{name} must be at least {least}, not {getattr(self, name)}.")
+
+    def level(self, step: int) -> float:
+        """λ at this call or, under `auto`, the mean shift at this call."""
+        final = self.margin if self.final == "auto" else self.final
+        return final * min(step / self.total_steps, 1)
+
+    def halves(self, step: int, variances: Tensor, seen: Tensor, classes: Tensor | slice) -> Tensor:
+        """λ/2 (K, 1) of the K `classes`, from their `margin_variances` (K, C) and all counts (C,).
+
+        Under `auto`, λ divides by the mean variance, and gradients flow through that too. The
+        table then stays the same when the classifier is scaled, so shrinking it gains nothing.
+        """
+        if self.final == "auto":
+            others = variances.shape[1] - 1
+            total = variances.sum(1, keepdim=True) + others * LEAST_VARIANCE
+            halves = others * self.level(step) / total
+        else:
+            halves = variances.new_full((len(variances), 1), self.level(step) / 2)
+        if self.balance:
+            halves = halves * _balance_factors(seen, self.balance)[classes, None].to(halves.dtype)
+        return halves
+
+
+def _balance_factors(seen: Tensor, balance: float) -> Tensor:
+    """Factors (C,) proportional to `share^−balance` that average 1 over pixels."""
+    share = seen / seen.sum().clamp(min=torch.finfo(seen.dtype).tiny)
+    # Classes rarer than this floor share one factor, so that stray pixels upset nothing.
+    factors = share.clamp(min=0.02 / len(seen)) ** -balance
+    return factors / (factors * share).sum().clamp(min=1)

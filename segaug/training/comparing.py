@@ -1,0 +1,129 @@
+"""Training variants of one config over several seeds."""
+
+import multiprocessing
+import shlex
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+
+from typing import Any
+from urllib.parse import quote
+
+import psutil
+import torch
+
+from segaug.config import Config, override
+from segaug.devices import choose_device
+from segaug.errors import Stopped, UserError
+from segaug.files import write_json
+from segaug.run import Run
+from segaug.training.cluster import Cluster, usable_cores
+from segaug.training.differences import Outcome, summarise
+from segaug.training.loop import train
+from segaug.training.observer import Observer
+from segaug.training.preparing import prepare_data
+from segaug.training.stopping import stop_requests
+
+Variants = dict[str, list[str]]
+"""Each variant's name and overrides. The first is the baseline."""
+
+
+def choose_variants(config: Config, sweep: str | None, listed: Sequence[str]) -> Variants:
+    """From `key=a,b,c`; or from `name: key=value …` texts; or else plain, CutMix, ISDA and both."""
+    if sweep and listed:
+        raise UserError("Give --sweep or --variant, not both.")
+    if sweep:
+        key, _, text = sweep.partition("=")
+        values = text.split(";" if ";" in text else ",")
+        variants = [(f"{key}={value.strip()}", [f"{key}={value.strip()}"]) for value in values]
+    elif listed:
+        named = (text.partition(":") for text in listed)
+        variants = [(name.strip(), shlex.split(words)) for name, _, words in named]
+    else:
+        on = "auto" if config.isda.strength == 0 else config.isda.strength
+        variants = [
+            (name, [f"isda.strength={strength}", f"mix.kind={kind}"])
+            for name, strength, kind in (
+                ("plain", 0, "none"),
+                ("cutmix", 0, "cutmix"),
+                ("isda", on, "none"),
+                ("both", on, "cutmix"),
+            )
+        ]
+    if not 2 <= len(variants) == len(dict(variants)) or (
+        listed and any(":" not in v for v in listed)
+    ):
+        raise UserError(
+            "Give at least two variants with different names, such as --sweep isda.margin=0,3 "
+            "or --variant 'off: isda.strength=0' --variant 'on: isda.strength=auto'."
+        )
+    return dict(variants)
+
+
+def compare(
+    config: Config,
+    variants: Variants,
+    seeds: Sequence[int],
+    jobs: int | None = None,
+    finished: Callable[[str, int, float], None] = lambda name, seed, miou: None,
+) -> dict[str, Any]:
+    """Train what is not yet trained under `config.out`, and summarise it in `comparison.json`."""
+    runs = {
+        (name, seed): override(
+            config, [*words, f"seed={seed}", f"out={_folder(config, name, seed)}"]
+        )
+        for seed in seeds
+        for name, words in variants.items()
+    }
+    device = choose_device(config.device)
+    # Bad data is then reported once, and the workers find every file checked.
+    prepare_data(next(iter(runs.values())), Cluster(device), Observer())
+    gpus = torch.cuda.device_count() if device.type == "cuda" and ":" not in config.device else 0
+    jobs = min(jobs or (_cpu_jobs() if device.type == "cpu" else max(gpus, 1)), len(runs))
+
+    waiting, outcomes = list(runs), {}
+    running: dict[Future[Outcome], tuple[tuple[str, int], int]] = {}
+    context = multiprocessing.get_context("spawn")
+    with stop_requests() as stop, ProcessPoolExecutor(jobs, context) as pool:
+        while (waiting or running) and not stop.is_set():
+            for slot in set(range(jobs)) - {slot for _, slot in running.values()}:
+                if waiting:
+                    key = waiting.pop(0)
+                    place = [f"device=cuda:{slot % gpus}"] if gpus else []
+                    future = pool.submit(_train, override(runs[key], place), usable_cores() // jobs)
+                    running[future] = key, slot
+            for future in wait(running, timeout=0.5, return_when=FIRST_COMPLETED).done:
+                key, _ = running.pop(future)
+                if future.exception():
+                    _stop_workers()
+                outcomes[key] = future.result()
+                finished(*key, outcomes[key].miou)
+        if stop.is_set():
+            _stop_workers()
+            raise Stopped("Stopped. The same command resumes the comparison.")
+
+    summary = summarise({name: [outcomes[name, seed] for seed in seeds] for name in variants})
+    summary["seeds"] = list(seeds)
+    write_json(config.out / "comparison.json", summary)
+    return summary
+
+
+def _folder(config: Config, name: str, seed: int) -> str:
+    return str(config.out / quote(name, safe="=,+ ").lstrip(".") / f"seed-{seed}")
+
+
+def _cpu_jobs() -> int:
+    """One for each core, as far as the memory gives each 4 GiB."""
+    return max(min(usable_cores(), psutil.virtual_memory().available >> 32), 1)
+
+
+def _stop_workers() -> None:
+    for worker in multiprocessing.active_children():
+        worker.terminate()  # SIGTERM, on which a training run saves and stops.
+
+
+def _train(config: Config, cores: int) -> Outcome:
+    torch.set_num_threads(max(cores, 1))
+    if config.train.workers is None and config.device != "cpu" and torch.cuda.is_available():
+        config = override(config, [f"train.workers={min(max(cores - 1, 0), 12)}"])
+    metrics = train(config)
+    return Outcome(metrics["miou"], metrics["iou"], Run(config.out).log()[-1]["seconds"])

@@ -1,0 +1,55 @@
+"""Learning from unlabelled images: a weak view teaches a strong view."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from segaug.config.training import SemiConfig
+from segaug.isda import ISDALoss
+from segaug.models import Segmenter
+from segaug.ops import loss_sums, mean_of
+from segaug.ops.loss import upsample
+from segaug.ops.ranks import sum_over_ranks, world_size
+
+
+class Teacher(nn.Module):
+    """A moving average of the model, which labels what it is sure of."""
+
+    def __init__(self, student: Segmenter, semi: SemiConfig, ignore_index: int) -> None:
+        super().__init__()
+        self.model = copy.deepcopy(student).eval().requires_grad_(False)
+        self.semi, self.ignore_index = semi, ignore_index
+
+    @torch.no_grad()
+    def follow(self, student: Segmenter, step: int) -> None:
+        # Early on, a plain mean: the first weights know nothing worth keeping.
+        decay = min(self.semi.teacher_decay, step / (step + 1))
+        own, other = (
+            [x for x in (*model.parameters(), *model.buffers()) if x.is_floating_point()]
+            for model in (self.model, student)
+        )
+        torch._foreach_lerp_(own, other, 1 - decay)
+
+    @torch.no_grad()
+    def label(self, weak: Tensor, valid: Tensor) -> Tensor:
+        """Pseudo-labels (N, H, W) for images (N, 3, H, W); doubtful and padded pixels are ignored."""
+        height, width = valid.shape[1:]
+        logits = self.model(weak)[0].logits
+        logits = upsample(logits, self.model.padded_size((height, width)), self.model.align_corners)
+        chance, labels = logits[..., :height, :width].softmax(1).max(1)
+        return labels.masked_fill_((chance < self.semi.confidence) | ~valid, self.ignore_index)
+
+    def loss(self, criterion: ISDALoss, logits: Tensor, labels: Tensor, valid: Tensor) -> Tensor:
+        """The student's loss on pseudo-labels (N, H, W), averaged over all `valid` pixels.
+
+        Dividing by the confident pixels alone would give a few early guesses the full weight.
+        """
+        settings = self.ignore_index, criterion.align_corners, criterion.backend
+        total, _ = loss_sums(logits, labels, None, criterion.weight, *settings)
+        loss = mean_of(total, sum_over_ranks(valid.sum()) / world_size())
+        if self.semi.consistency:
+            size = logits.shape[2:]
+            mask = nn.functional.interpolate((labels != self.ignore_index)[:, None].float(), size)
+            loss = loss + self.semi.consistency * criterion.consistency(logits, mask[:, 0].bool())
+        return self.semi.weight * loss
