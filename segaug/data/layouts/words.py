@@ -1,0 +1,55 @@
+"""What the names of folders and files say about their contents."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+from segaug.data.sample import UNSPLIT
+
+_SPLITS = {
+    **dict.fromkeys(["train", "training", "trainval", "tr"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "validate", "eval", "dev"], "val"),
+    **dict.fromkeys(["test", "testing", "ts"], "test"),
+}
+MASK_WORDS = frozenset(
+    "mask masks label labels lbl ann anns anno annos annot annots annotation annotations gt gts "
+    "groundtruth truth seg segs segmentation segmentations semantic semseg trimap trimaps "
+    "target targets pixelmaps".split()
+)
+IMAGE_WORDS = frozenset(
+    "image images img imgs jpeg jpg jpegimages rgb photo photos stills frame frames input inputs "
+    "original originals raw sat".split()
+)
+OTHER_WORDS = frozenset(
+    "visualization visualizations visualisation viz vis overlay overlays preview previews "
+    "thumbnails object instance instances inst panoptic depth prediction predictions preds runs "
+    "unlabelled unlabeled".split()
+)
+"""Of folders whose pictures are neither labelled images nor class masks."""
+COLOR_WORDS = frozenset("color colors colour colours colored coloured rgb".split())
+
+_GLUED = re.compile(r"\b(train|val|test|default)(annot|labels?|masks?|images?|set)\b")
+
+
+@lru_cache(maxsize=4096)
+def words_of(name: str) -> tuple[str, ...]:
+    """`JPEGImages` is jpeg and images, `train2017` train and 2017, `valannot` val and annot."""
+    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+", name)
+    return tuple(_GLUED.sub(r"\1 \2", " ".join(words).lower()).split())
+
+
+def split_named(name: str) -> str:
+    """The split that one name speaks of, or `UNSPLIT`."""
+    splits = {_SPLITS[word] for word in words_of(name) if word in _SPLITS}
+    return splits.pop() if len(splits) == 1 else UNSPLIT
+
+
+def split_of(parts: Iterable[str]) -> str:
+    """The split of the innermost part of a path that names one."""
+    return next(filter(None, map(split_named, reversed(list(parts)))), UNSPLIT)
+
+
+def subject_of(parts: Iterable[str]) -> tuple[str, ...]:
+    """The words of a path that tell neither role nor split, such as a scene's name."""
+    plain = MASK_WORDS | IMAGE_WORDS | COLOR_WORDS | _SPLITS.keys() | {"class", "dir"}
+    return tuple(word for part in parts for word in words_of(part) if word not in plain)

@@ -1,0 +1,53 @@
+"""Listing a folder's files, without the litter that operating systems and tools leave."""
+
+import os
+from pathlib import Path
+
+from segaug.errors import UserError
+
+PICTURE_SUFFIXES = frozenset(
+    {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm"}
+)
+_LITTER_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__"})
+
+
+def list_files(folder: Path) -> list[Path]:
+    """Every visible file under `folder`, sorted. Links are followed."""
+    if not folder.is_dir():
+        state = "is not a folder" if folder.exists() else "does not exist"
+        raise UserError(f"{folder} {state}. Give the folder that holds the data.")
+    return _walk(folder, above=frozenset())
+
+
+def list_images(folder: Path) -> list[Path]:
+    """Every picture under `folder`, sorted."""
+    return pictures_among(list_files(folder))
+
+
+def pictures_among(files: list[Path]) -> list[Path]:
+    return [path for path in files if path.suffix.lower() in PICTURE_SUFFIXES]
+
+
+def _walk(folder: Path, above: frozenset[Path]) -> list[Path]:
+    real = folder.resolve()
+    if real in above:  # A link back to a parent would never end.
+        return []
+    with os.scandir(folder) as scan:
+        entries = sorted(scan, key=lambda entry: entry.name)
+    files = []
+    for entry in entries:
+        if entry.name.startswith(".") or entry.name in _LITTER_FOLDERS:
+            continue
+        path = folder / entry.name
+        files += _walk(path, above | {real}) if entry.is_dir() else [path]
+    return files
+
+
+def stamp(path: Path) -> str:
+    """Text that changes whenever the file does."""
+    try:
+        status = path.stat()
+    except OSError:
+        return f"{path} missing"
+    # The change time catches a copy that kept the old modification time.
+    return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"

@@ -1,0 +1,65 @@
+"""A contact sheet: a few images under their labels, to see at a glance that the two agree."""
+
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from segaug.data.dataset import Dataset
+from segaug.data.pictures import overlay
+from segaug.data.sample import Sample
+from segaug.data.splits import thin_out
+from segaug.errors import UserError
+
+_TILES, _COLUMNS, _SIDE, _LINE = 12, 4, 320, 20
+_LEGEND_ENTRIES = 48
+
+
+def save_contact_sheet(dataset: Dataset, path: Path | None = None) -> Path | None:
+    """Write a new PNG, by default in a temporary folder. None if no sample can be read."""
+    if path and path.exists():
+        raise UserError(f"{path} exists, and is left as it is. Give the contact sheet a new name.")
+    samples = list(dataset.split("all"))
+    tiles = []
+    for sample in thin_out(samples, min(1, _TILES / len(samples)))[0]:
+        with suppress(UserError):  # The check names bad files.
+            tiles.append((sample.name, _tile(dataset, sample)))
+    if not tiles:
+        return None
+    path = path or Path(tempfile.mkdtemp(prefix="segaug-")) / "contact-sheet.png"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("xb") as file:
+        _arrange(tiles, dataset).save(file, "PNG", compress_level=1)
+    return path
+
+
+def _tile(dataset: Dataset, sample: Sample) -> Image.Image:
+    image, labels = dataset.read(sample)
+    step = max(1, max(labels.shape) // (2 * _SIDE))
+    small = overlay(
+        np.ascontiguousarray(image[::step, ::step]), labels[::step, ::step], dataset.classes
+    )
+    picture = Image.fromarray(small)
+    scale = _SIDE / max(picture.size)
+    return picture.resize((max(1, int(picture.width * scale)), max(1, int(picture.height * scale))))
+
+
+def _arrange(tiles: list[tuple[str, Image.Image]], dataset: Dataset) -> Image.Image:
+    legend = list(zip(dataset.classes.names, dataset.classes.colors.tolist(), strict=True))
+    legend = [*legend[: _LEGEND_ENTRIES - 1], ("ignored", [0, 0, 0])]
+    cell_width, cell_height = _SIDE + 4, max(tile.height for _, tile in tiles) + _LINE
+    top = -(-len(tiles) // _COLUMNS) * cell_height
+    height = top + -(-len(legend) // (2 * _COLUMNS)) * _LINE + 4
+    sheet = Image.new("RGB", (_COLUMNS * cell_width, height), "white")
+    draw = ImageDraw.Draw(sheet)
+    for k, (name, tile) in enumerate(tiles):
+        x, y = k % _COLUMNS * cell_width + 2, k // _COLUMNS * cell_height
+        draw.text((x, y + 4), ascii(name)[1:-1][:44], "black", font_size=12)
+        sheet.paste(tile, (x, y + _LINE))
+    for k, (name, color) in enumerate(legend):
+        x, y = k % (2 * _COLUMNS) * cell_width // 2 + 2, top + k // (2 * _COLUMNS) * _LINE + 6
+        draw.rectangle((x, y, x + 12, y + 12), tuple(color), "black")
+        draw.text((x + 17, y), name[:24], "black", font_size=12)
+    return sheet

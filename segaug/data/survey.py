@@ -1,0 +1,158 @@
+"""Reading a whole data set once, to count its pixels and find every bad file."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from segaug.data.dataset import Dataset, size_mismatch
+from segaug.data.facts import ImageFacts, MaskFacts, image_facts, mask_facts
+from segaug.data.sample import Sample
+from segaug.data.values import counted, some
+from segaug.errors import UserError
+
+_PROBLEMS_SHOWN = 5
+
+
+@dataclass
+class Tally:
+    """The counts of one split."""
+
+    pixels: np.ndarray
+    """(C,) int64."""
+    ignored: int = 0
+    images: int = 0
+    sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
+    brightest: int = 0
+
+
+@dataclass
+class Survey:
+    names: list[str]
+    splits: dict[str, Tally]
+    problems: list[str]
+    """One message for each bad file."""
+
+    @property
+    def images(self) -> int:
+        return sum(tally.images for tally in self.splits.values())
+
+    @property
+    def pixels(self) -> np.ndarray:
+        """(C,) int64, over all splits."""
+        return np.sum([tally.pixels for tally in self.splits.values()], axis=0)
+
+    @property
+    def ignored(self) -> int:
+        return sum(tally.ignored for tally in self.splits.values())
+
+    @property
+    def train_pixels(self) -> np.ndarray:
+        """(C,) int64, over the labelled training images."""
+        return self._train.pixels
+
+    @property
+    def typical_size(self) -> tuple[int, int]:
+        """The median height and width of the training images."""
+        height, width = np.median(list(self._train.sizes.elements()), axis=0)
+        return int(height), int(width)
+
+    @property
+    def largest_size(self) -> tuple[int, int]:
+        return max(self._train.sizes, key=lambda size: size[0] * size[1])
+
+    @property
+    def warnings(self) -> list[str]:
+        """What is allowed, but may not be meant."""
+        if self.problems or "train" not in self.splits:
+            return []
+        warnings = []
+        if absent := [
+            n for n, count in zip(self.names, self.train_pixels, strict=True) if not count
+        ]:
+            warnings.append(f"No training image shows {some(absent, limit=8)}.")
+        if self._train.brightest <= 16:
+            warnings.append(
+                "The training images are nearly black. If they hold 10 or 12 bits in 16-bit "
+                "files, scale them to the full range."
+            )
+        return warnings
+
+    def raise_if_bad(self) -> None:
+        shown = self.problems[:_PROBLEMS_SHOWN]
+        if hidden := len(self.problems) - len(shown):
+            shown.append(f"And {counted(hidden, 'more problem')}: `segaug check` lists them all.")
+        if shown:
+            raise UserError("\n".join(shown))
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            "images": self.images,
+            "pixels": dict(zip(self.names, self.pixels.tolist(), strict=True)),
+            "ignored": self.ignored,
+            "splits": {name: tally.images for name, tally in self.splits.items()},
+            "problems": self.problems,
+        }
+
+    @property
+    def _train(self) -> Tally:
+        if "train" not in self.splits:
+            raise UserError(
+                f"The data has no training split, only {', '.join(self.splits)}. "
+                "Give data.root the folder that holds all splits."
+            )
+        return self.splits["train"]
+
+
+def check_dataset(dataset: Dataset, advance: Callable[[], object] = lambda: None) -> Survey:
+    """Decode every file that has changed since it was last checked.
+
+    `advance` is called once for each sample of `dataset.parts`.
+    """
+    survey = Survey(dataset.classes.names, {}, [])
+    for name, samples in dataset.parts.items():
+        tally = survey.splits[name] = Tally(np.zeros(len(dataset.classes), np.int64))
+        masks = (
+            mask_facts(samples, dataset.classes.threshold) if _needs_masks(name, samples) else None
+        )
+        for sample, image in zip(samples, image_facts(samples), strict=True):
+            tally.images += 1
+            if isinstance(image, ImageFacts):
+                tally.sizes[image.height, image.width] += 1
+                tally.brightest = max(tally.brightest, image.brightest)
+            mask = None if masks is None else next(masks)
+            survey.problems += [str(fact) for fact in (image, mask) if isinstance(fact, UserError)]
+            if isinstance(mask, MaskFacts):
+                if isinstance(image, ImageFacts) and image[:2] != mask[:2]:
+                    survey.problems.append(size_mismatch(sample, image[:2], mask[:2]))
+                if problem := _count(dataset, sample, mask, tally):
+                    survey.problems.append(problem)
+            advance()
+    if not survey.problems and "train" in survey.splits and not survey.train_pixels.any():
+        survey.problems.append("Every training pixel is ignored. Check data.ignore.")
+    return survey
+
+
+def _needs_masks(split: str, samples: Sequence[Sample]) -> bool:
+    # A test split often comes without labels.
+    return split in ("train", "val") or any(sample.mask for sample in samples)
+
+
+def _count(dataset: Dataset, sample: Sample, mask: MaskFacts, tally: Tally) -> str | None:
+    """Add a mask's pixels to `tally`, and return what is wrong with it."""
+    classes = dataset.classes
+    if mask.lossy:
+        return (
+            f"{sample.mask} is a JPEG, which changes a mask's values. Save masks as PNG or, "
+            "if they are black and white, set data.threshold=128."
+        )
+    pixels = mask.pixels(as_colors=classes.by_color)
+    label_of = dataset.category_labels if sample.objects else classes.label_of
+    for value, count in pixels.items():
+        label = label_of.get(value)  # type: ignore[arg-type]
+        if label == classes.ignore_index:
+            tally.ignored += count
+        elif label is not None:
+            tally.pixels[label] += count
+    return None if sample.objects else classes.complaint(pixels, sample.required_mask())

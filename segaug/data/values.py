@@ -1,0 +1,71 @@
+"""The raw values of masks, numbers and colours alike: counting them and naming them."""
+
+from collections.abc import Iterable, Sequence
+
+import cv2
+import numpy as np
+
+from segaug.config.data import RawValue
+
+
+def as_codes(raw: np.ndarray) -> np.ndarray:
+    """(H, W) integers for a mask: its numbers, or its colours packed as 0xRRGGBB."""
+    if raw.ndim == 2:
+        return raw
+    return cv2.cvtColor(raw, cv2.COLOR_RGB2BGRA).view("<i4")[..., 0] & 0xFFFFFF
+
+
+def code_of(value: RawValue) -> int:
+    return int(value[1:], 16) if isinstance(value, str) else value
+
+
+def rgb_of(color: RawValue) -> tuple[int, ...]:
+    return tuple(code_of(color).to_bytes(3, "big"))
+
+
+def grey(level: int) -> str:
+    return "#" + f"{level:02x}" * 3
+
+
+def count_values(raw: np.ndarray) -> dict[RawValue, int]:
+    """The pixels of each value in a mask, exactly."""
+    codes = as_codes(raw).ravel()
+    # Masks are long runs of one value, so only the runs are sorted.
+    starts = np.concatenate([[0], np.flatnonzero(codes[1:] != codes[:-1]) + 1])
+    values, run_value = np.unique(codes[starts], return_inverse=True)
+    counts = np.bincount(run_value, weights=np.diff(starts, append=len(codes)))
+    return {
+        f"#{value:06x}" if raw.ndim == 3 else value: int(count)
+        for value, count in zip(values.tolist(), counts.tolist(), strict=True)
+    }
+
+
+def black_and_white(raw: np.ndarray, threshold: int) -> np.ndarray:
+    """(H, W) uint8: 255 where any channel reaches `threshold`, else 0."""
+    brightness = raw.max(axis=2) if raw.ndim == 3 else raw
+    return (brightness >= threshold) * np.uint8(255)
+
+
+def spell(value: RawValue) -> str:
+    return f"{value} {rgb_of(value)}" if isinstance(value, str) else str(value)
+
+
+def spell_all(values: Iterable[RawValue]) -> str:
+    """Such as `0 to 10, 255`."""
+    runs: list[list[RawValue]] = []
+    for value in sorted(values, key=code_of):
+        if runs and isinstance(value, int) and runs[-1][-1] == value - 1:
+            runs[-1].append(value)
+        else:
+            runs.append([value])
+    return some([f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in runs], limit=12)
+
+
+def some(items: Sequence[object], limit: int = 3) -> str:
+    """The first few items, and how many more there are."""
+    rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return ", ".join(map(str, items[:limit])) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
