@@ -34,9 +34,8 @@ def _print_table(
     if iiou:
         table.add_column("iIoU", _percent(means[1]), justify="right")
     for name, value in iou.items():
-        table.add_row(
-            name, _percent(value), *([_percent(iiou[name])] if name in (iiou or ()) else [])
-        )
+        weighted = [_percent(iiou[name])] if iiou and name in iiou else []
+        table.add_row(name, _percent(value), *weighted)
     console.print(table, "")
 
 

@@ -37,7 +37,7 @@ def export_onnx(predictor: Predictor, path: Path) -> list[str]:
     if geometry.fixed is not None:
         raise UserError("This model.encoder takes one image size only, so it cannot be exported.")
 
-    model = copy.deepcopy(predictor.model).to("cpu", memory_format=torch.contiguous_format).eval()
+    model = copy.deepcopy(predictor.model).cpu().eval()
     reference = Predictor(
         model, predictor.classes, EvalConfig(scales=config.scales), "cpu", torch.float32
     )
@@ -55,8 +55,9 @@ class _Standalone(nn.Module):
         super().__init__()
         self.model, self.scale = model, scale
         for name, module in list(model.named_modules()):
-            if isinstance(module, nn.AdaptiveAvgPool2d) and module.output_size not in (1, (1, 1)):
-                model.set_submodule(name, _PyramidPool(int(np.max(module.output_size))))
+            if isinstance(module, nn.AdaptiveAvgPool2d):
+                bins = np.array(module.output_size).max().item()
+                model.set_submodule(name, _PyramidPool(bins) if bins > 1 else module)
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         size = scaled = images.shape[2], images.shape[3]
@@ -111,6 +112,7 @@ def _convert(module: nn.Module, class_names: list[str]) -> bytes:
     assert program is not None
     graph = program.model.graph
     for value in (*graph.inputs, *graph.outputs):
+        assert value.shape is not None
         value.shape[0], value.shape[-2], value.shape[-1] = "batch", "height", "width"
     program.model.metadata_props["classes"] = json.dumps(list(class_names))
     return program.model_proto.SerializeToString()

@@ -122,5 +122,5 @@ def load(
     with torch.random.fork_rng(devices=[]):
         model = build_model(config.model, len(classes), pretrained=False)
     load_weights(model, folder.weights_file)
-    model.eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model.eval().to(memory_format=torch.channels_last)
     return Predictor(model, classes, config.eval, target)

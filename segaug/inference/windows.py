@@ -6,6 +6,7 @@ centred on i + 0.5.
 
 import math
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -40,7 +41,7 @@ class Span:
 
 def scaled_side(side: int, scale: float) -> int:
     """The side times `scale`, rounded, in whole numbers so that an ONNX graph agrees."""
-    return torch.sym_max((side * round(scale * 10_000) + 5_000) // 10_000, 1)
+    return cast(int, torch.sym_max((side * round(scale * 10_000) + 5_000) // 10_000, 1))
 
 
 def plan_windows(

@@ -56,6 +56,8 @@ def _assemble(
         classes=num_classes,
         **options,
     )
+    if isinstance(network, smp.FPN) and network.decoder.merge.policy == "add":
+        network.decoder.merge = _Sum()
     if isinstance(network, smp.DPT):
         if config.aux_weight > 0:
             raise UserError("model.arch=dpt has no auxiliary head. Set model.aux_weight=0.")
@@ -82,6 +84,13 @@ def _geometry(network: Any, encoder: str) -> Geometry:
         smallest=8 * stride if isinstance(network, smp.PAN) else 32,  # PAN pools thrice more.
         fixed=encoders.fixed_size(encoder),
     )
+
+
+class _Sum(nn.Module):
+    """smp stacks the levels to add them, which leaves channels-last and is far slower."""
+
+    def forward(self, levels: list[Tensor]) -> Tensor:
+        return sum(levels[1:], start=levels[0])
 
 
 class _TokenDecoder(nn.Module):

@@ -1,0 +1,45 @@
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+from segaug.config import EvalConfig, ModelConfig
+from segaug.data import ClassMap
+from segaug.errors import UserError
+from segaug.inference import Predictor
+from segaug.inference.export import export_onnx
+from segaug.models import build_model
+
+CLASSES = ClassMap({"road": [0], "car": [1], "sky": [2]})
+
+
+def make(arch, **settings):
+    model = build_model(ModelConfig(arch=arch, encoder="tu-resnet10t", pretrained=False), 3)
+    with torch.no_grad():
+        for _ in range(20):  # BatchNorm's statistics bring the logits to a trained model's size.
+            model(255 * torch.rand(2, 3, 32, 32))
+    return Predictor(model, CLASSES, EvalConfig(**settings), "cpu", torch.float32)
+
+
+@pytest.mark.parametrize(
+    ("arch", "scale"), [("fpn", 1), ("deeplabv3plus", 0.533), ("paper-pspnet", 1)]
+)
+def test_onnxruntime_gives_torchs_logits_at_any_size(arch, scale, tmp_path):
+    predictor = make(arch, scales=[scale])
+    assert export_onnx(predictor, tmp_path / "model.onnx") == []
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    assert session.get_inputs()[0].shape == ["batch", 3, "height", "width"]
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == CLASSES.names
+
+    for shape in [(1, 96, 128, 3), (3, 131, 77, 3), (1, 9, 20, 3)]:
+        images = np.random.default_rng(1).integers(256, size=shape, dtype=np.uint8)
+        logits, labels = session.run(None, {"images": images.transpose(0, 3, 1, 2)})
+        np.testing.assert_allclose(logits, [*map(predictor.logits, images)], atol=1e-3)
+        np.testing.assert_array_equal(labels, logits.argmax(1))
+
+
+def test_several_scales_are_refused(tmp_path):
+    with pytest.raises(UserError, match=r"eval\.scales=1"):
+        export_onnx(make("fpn", scales=[0.5, 1]), tmp_path / "model.onnx")
