@@ -92,8 +92,9 @@ class ClassMap:
     def read(self, path: Path) -> np.ndarray:
         """The (H, W) labels of a mask file."""
         mask = open_mask(path)
-        shows_colors = self.by_color and mask.palette is not None
-        return self.encode(mask.palette[mask.raw] if shows_colors else mask.raw, path)  # type: ignore[index]
+        if self.by_color and mask.palette is not None:
+            return self.encode(mask.palette[mask.raw], path)
+        return self.encode(mask.raw, path)
 
     def encode(self, raw: np.ndarray, path: Path | str) -> np.ndarray:
         """(H, W) labels for (H, W) values or (H, W, 3) colours. `path` is named in errors."""
@@ -144,13 +145,14 @@ class ClassMap:
 
     @property
     def _unknown(self) -> int:
-        return len(self)
+        """A mark for stray values that is neither a label nor `ignore_index`."""
+        return 254 if len(self) < 255 else -1
 
     @cached_property
     def _table(self) -> np.ndarray:
         """The label of every code. Its last entry is unknown, for all codes beyond it."""
         known = {code_of(raw): label for raw, label in self.label_of.items() if code_of(raw) >= 0}
-        dtype = np.uint8 if len(self) < 255 else np.int16  # Room for `_unknown` beside ignore.
+        dtype = np.int16 if self._unknown < 0 else np.uint8
         table = np.full(max(255, *known) + 2, self._unknown, dtype)
         table[list(known)] = list(known.values())
         return table

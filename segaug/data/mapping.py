@@ -69,22 +69,29 @@ def match_categories(layout: Layout, classes: ClassMap) -> dict[int | None, int]
     if layout.kind != "coco":
         return {}
     by_name = {name: label for label, name in enumerate(classes.names)}
-    entries = _coco_entries(layout)
-    is_named = any(name in by_name for name, _ in entries[1:])
+    by_name = {_plain(name): label for name, label in by_name.items()} | by_name
+    # An id alone is trusted only where no name could stand for it: ignored, merged or unnamed.
+    by_id = dict.fromkeys(classes.ignore, classes.ignore_index)
+    for label, (name, raws) in enumerate(classes.values.items()):
+        if len(raws) > 1 or name.isdecimal():
+            by_id |= dict.fromkeys(raws, label)
     labels: dict[int | None, int] = {}
-    for name, (id_, *_) in _with_unique_names(entries):
-        label = by_name.get(name, classes.label_of.get(id_))
-        # An id is trusted where it was ignored, or was merged or renamed by hand.
-        if name not in by_name and label is not None and label != classes.ignore_index:
-            clashes = any(classes.names[label] == other for other, _ in entries)
-            label = None if clashes and len(classes.values[classes.names[label]]) == 1 else label
-        if label is None or not (is_named or len(entries) == len(classes.label_of)):
+    for name, (id_,) in _with_unique_names(_coco_entries(layout)):
+        found = by_name.get(name, by_name.get(_plain(name), by_id.get(id_)))
+        if found is None:
             raise UserError(
                 f"The COCO category {name} (id {id_}) is none of the classes "
-                f"({some(classes.names, limit=8)}). Add it to data.classes or data.ignore."
+                f"({some(classes.names, limit=8)}). Categories are matched by name: rename it, "
+                "or add it to data.classes or data.ignore."
             )
-        labels[int(id_)] = label
-    return labels | {None: labels[int(entries[0][1][0])]}
+        labels[int(id_)] = found
+        labels.setdefault(None, found)  # The background comes first.
+    return labels
+
+
+def _plain(name: str) -> str:
+    """Tools spell the background in several ways."""
+    return _BACKGROUND if name.strip("_").lower() == _BACKGROUND else name
 
 
 def _declared(data: DataConfig, layout: Layout) -> tuple[list[Row], str]:
@@ -138,7 +145,7 @@ def _cityscapes_entries() -> Entries:
 def _coco_entries(layout: Layout) -> Entries:
     """The background, then the categories by id."""
     named = layout.categories
-    own = [id_ for id_, name in named.items() if name.strip("_").lower() == _BACKGROUND]
+    own = [id_ for id_, name in named.items() if _plain(name) == _BACKGROUND]
     background = own[0] if own else max(named) + 1 if 0 in named else 0
     others: Entries = [(name, [id_]) for id_, name in named.items() if id_ != background]
     return [(named.get(background, _BACKGROUND), [background]), *others]
@@ -150,7 +157,7 @@ def _select(
     """The entries with these names, in their order, and the values of all others."""
     known = dict(_with_unique_names(entries))
     if keep_first and entries[0][0] not in names:
-        names = [entries[0][0], *(name for name in names if name.strip("_") != _BACKGROUND)]
+        names = [entries[0][0], *(name for name in names if _plain(name) != _BACKGROUND)]
     if unknown := [name for name in names if name not in known and name not in _IGNORED_NAMES]:
         raise UserError(
             f"data.classes names {some(unknown)}, unknown to {source} ({some(list(known), 12)}). "

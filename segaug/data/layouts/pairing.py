@@ -17,10 +17,10 @@ from segaug.data.layouts.words import (
 )
 from segaug.errors import UserError
 
-_MASK_MARKS = "|".join(sorted(MASK_WORDS | {"l", "m", "p", "lab", "labelids", "labeltrainids"}))
+_PREFIXES = "|".join(sorted(MASK_WORDS))
+_SUFFIXES = f"{_PREFIXES}|l|m|p|lab|labelids|labeltrainids"
 _MASK_MARK = re.compile(
-    rf"([-_. ]({_MASK_MARKS}))+([-_. ](ids?|colou?r|rgb))?$|^({'|'.join(MASK_WORDS)})[-_. ]?(?![a-z])"
-    rf"|^({'|'.join(MASK_WORDS)})[-_. ]"
+    rf"([-_. ]({_SUFFIXES}))+([-_. ](ids?|colou?r|rgb))?$|^({_PREFIXES})([-_. ]|(?=\d))"
 )
 _IMAGE_MARK = re.compile(r"[-_. ](image|img|rgb|sat|raw|leftimg8bit)$|^(image|img|rgb)[-_. ]?")
 _INNER_SUFFIX = re.compile(r"\.(jpe?g|png|tiff?|bmp)$")

@@ -6,27 +6,32 @@ from functools import lru_cache
 
 from segaug.data.sample import UNSPLIT
 
+
+def _word_set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 _SPLITS = {
     **dict.fromkeys(["train", "training", "trainval", "tr"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "validate", "eval", "dev"], "val"),
     **dict.fromkeys(["test", "testing", "ts"], "test"),
 }
-MASK_WORDS = frozenset(
+MASK_WORDS = _word_set(
     "mask masks label labels lbl ann anns anno annos annot annots annotation annotations gt gts "
     "groundtruth truth seg segs segmentation segmentations semantic semseg trimap trimaps "
-    "target targets pixelmaps".split()
+    "target targets pixelmaps"
 )
-IMAGE_WORDS = frozenset(
+IMAGE_WORDS = _word_set(
     "image images img imgs jpeg jpg jpegimages rgb photo photos stills frame frames input inputs "
-    "original originals raw sat".split()
+    "original originals raw sat"
 )
-OTHER_WORDS = frozenset(
+OTHER_WORDS = _word_set(
     "visualization visualizations visualisation viz vis overlay overlays preview previews "
     "thumbnails object instance instances inst panoptic depth prediction predictions preds runs "
-    "unlabelled unlabeled".split()
+    "unlabelled unlabeled"
 )
 """Of folders whose pictures are neither labelled images nor class masks."""
-COLOR_WORDS = frozenset("color colors colour colours colored coloured rgb".split())
+COLOR_WORDS = _word_set("color colors colour colours colored coloured rgb")
 
 _GLUED = re.compile(r"\b(train|val|test|default)(annot|labels?|masks?|images?|set)\b")
 
