@@ -1,0 +1,122 @@
+"""`report.html`: one file that needs no network and no script."""
+
+import json
+from datetime import timedelta
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.colors import to_hex
+
+from segaug.config import Config
+from segaug.data import ClassMap, colorize, open_dataset
+from segaug.errors import UserError
+from segaug.files import atomic_write
+from segaug.inference import Predictor, load
+from segaug.report.curves import draw_curves
+from segaug.report.drawing import image_uri
+from segaug.report.gallery import best_and_worst, legend_of, plot_predictions, shrink
+from segaug.report.heatmaps import confusion_heatmap
+from segaug.report.training import first_batch, shift_heatmap
+from segaug.run import Run
+
+MOST_BARS = 200
+MOST_CROPS = 8
+HEADLINES = {
+    "miou": "mIoU",
+    "pixel_accuracy": "pixel accuracy",
+    "category_miou": "category mIoU",
+    "iiou": "instance IoU",
+}
+
+
+def write_report(run: Run) -> None:
+    """Write `report.html` and `predictions.png` into a finished run's folder.
+
+    If the data or the checkpoint is gone, the page says so in place of what needs it.
+    """
+    config = run.config()
+    if not run.metrics_file.is_file():
+        raise UserError(f"{run.folder} has not finished. Repeat its command to resume it.")
+    metrics, log = json.loads(run.metrics_file.read_bytes()), run.log()
+    predictor = load(run.folder, config.device)
+    classes, confusion = predictor.classes, metrics["confusion"]
+    content = {
+        "title": run.folder.resolve().name,
+        "config": config,
+        "headlines": {name: metrics[key] for key, name in HEADLINES.items() if key in metrics},
+        "duration": timedelta(seconds=round(log[-1]["seconds"])) if log else None,
+        "image_count": len(metrics["images"]),
+        "curves": draw_curves(log),
+        "iou": _bars(metrics["iou"], classes),
+        "confusion": confusion and confusion_heatmap(confusion, classes.names),
+        "settings": config.model_dump(mode="json", exclude={"out": True, "data": {"classes"}}),
+        "problems": {},
+    }
+    for name, build in {
+        "pictures": lambda: _pictures(run, config, predictor, metrics["images"]),
+        "shifts": lambda: shift_heatmap(run, config, predictor) if config.isda.is_on else None,
+    }.items():
+        try:
+            content[name] = build()
+        except UserError as error:
+            content[name], content["problems"][name] = None, str(error)
+
+    templates = Environment(
+        loader=PackageLoader("segaug.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    with atomic_write(run.report_file) as file:
+        # A file's name may not be valid Unicode.
+        file.write(templates.get_template("report.html").render(content).encode(errors="replace"))
+
+
+def _bars(iou: dict[str, float | None], classes: ClassMap) -> dict[str, Any]:
+    colors = dict(zip(classes.names, classes.colors / 255, strict=True))
+    scored = {name: value for name, value in iou.items() if value is not None}
+    names = sorted(scored, key=scored.__getitem__, reverse=True)
+    del names[MOST_BARS // 2 : max(len(names) - MOST_BARS // 2, 0)]
+    return {
+        "bars": [(name, to_hex(colors[name]), scored[name]) for name in names],
+        "total": len(scored),
+        "absent": [name for name in iou if name not in scored],
+    }
+
+
+def _pictures(
+    run: Run, config: Config, predictor: Predictor, scores: dict[str, float | None]
+) -> dict[str, Any]:
+    dataset, classes = open_dataset(config.data), predictor.classes
+    best, worst = best_and_worst(predictor, dataset, scores)
+    if not best:
+        raise UserError("The validation images are no longer those that the run was scored on.")
+    plot_predictions(best[:2] + worst[:1], classes, run.folder / "predictions.png")
+    images, labels = (
+        [shrink(crop, 256) for crop in part[:MOST_CROPS]]
+        for part in first_batch(config, dataset, predictor.device)
+    )
+
+    def rows(views: list) -> list[tuple]:
+        return [
+            (
+                view,
+                image_uri(view.image, photograph=True),
+                image_uri(colorize(view.truth, classes)),
+                image_uri(colorize(view.prediction, classes)),
+                image_uri(view.errors(classes), photograph=True),
+            )
+            for view in views
+        ]
+
+    shown = [part for view in best + worst for part in (view.truth, view.prediction)]
+    return {
+        "ends": {"Best": rows(best), "Worst": rows(worst)},
+        "legend": legend_of(shown, classes),
+        "batch": [
+            (image_uri(image, photograph=True), image_uri(colorize(mask, classes)))
+            for image, mask in zip(images, labels, strict=True)
+        ],
+        "batch_legend": legend_of(labels, classes),
+    }
