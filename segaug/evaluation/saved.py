@@ -72,12 +72,26 @@ class _MaskFolder:
             predicted = self._by_index.encode(raw, path)
         elif self.classes.is_cityscapes:
             return cityscapes.from_label_ids(Stretches.of(labels, raw, *instances), path)
+        elif self.classes.by_color:
+            predicted = self.classes.read(path)
         else:
-            predicted = (
-                self.classes.read(path) if self.classes.by_color else self.classes.encode(raw, path)
-            )
+            predicted = self.classes.encode(raw, path)
+            self._refuse_indices(raw, predicted, labels, path)
         # To predict what is ignored is to predict no class.
         return Stretches.of(labels, np.minimum(predicted, len(self.classes)), *instances)
+
+    def _refuse_indices(
+        self, raw: np.ndarray, predicted: np.ndarray, labels: np.ndarray, path: Path
+    ) -> None:
+        """Where masks ignore 0, say, indices would pass for their values, each one off."""
+        ignored = self.classes.ignore_index
+        if raw.max() >= len(self.classes) or predicted.max() != ignored:
+            return
+        if np.sum(raw == labels) > np.sum((predicted == labels) & (labels != ignored)):
+            raise UserError(
+                f"{path} holds class indices from 0 where the masks' own values are due. "
+                "Write those, or add --train-ids."
+            )
 
     @cached_property
     def _by_index(self) -> ClassMap:

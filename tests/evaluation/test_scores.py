@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
+from PIL import Image
 from torchmetrics.functional.classification import multiclass_confusion_matrix
 
 from segaug.config import DataConfig, EvalConfig, ModelConfig
 from segaug.data import ClassMap, open_dataset
 from segaug.data.scenes import draw_dataset
 from segaug.errors import UserError
-from segaug.evaluation import Scores, evaluate_model
+from segaug.evaluation import Scores, evaluate_model, score_predictions
 from segaug.evaluation.counting import Stretches
 from segaug.inference import Predictor
 from segaug.models import build_model
@@ -50,6 +51,20 @@ def test_counts_are_exact():
 def test_class_255_counts_among_many_and_the_matrix_is_left_out():
     scores = scores_of(600, ([255, 599, 32767], [255, 0, 0]))
     assert (scores["iou"]["255"], scores["iou"]["599"], scores["confusion"]) == (1, 0, None)
+
+
+def test_indices_do_not_pass_for_mask_values(tmp_path):
+    mask = np.array([[0, 1, 1, 2, 3]], np.uint8)
+    files = {"images/val": mask, "masks/val": mask, "values": mask, "indices": mask.clip(1) - 1}
+    for folder, content in files.items():
+        (tmp_path / folder).mkdir(parents=True)
+        Image.fromarray(content).save(tmp_path / folder / "a.png")
+    places = {"images": tmp_path / "images", "masks": tmp_path / "masks"}
+    dataset = open_dataset(DataConfig(**places, classes={"a": 1, "b": 2, "c": 3}, ignore=0))
+    assert score_predictions(tmp_path / "values", dataset).miou == 1
+    assert score_predictions(tmp_path / "indices", dataset, train_ids=True).miou == 1
+    with pytest.raises(UserError, match=r"a\.png holds class indices"):
+        score_predictions(tmp_path / "indices", dataset)
 
 
 def predictor_and_data(root):

@@ -202,3 +202,16 @@ def test_paths_pictures_and_views_are_images(tmp_path):
     for wrong in (image / 255, image[..., 0], image[None], image[:0]):
         with pytest.raises(UserError, match=r"uint8 \(H, W, 3\)"):
             predict(wrong)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("arch", ["fpn", "deeplabv3plus", "unet", "paper-pspnet"])
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
+def test_a_gpu_agrees_with_the_cpu(arch, precision):
+    model, image = network(arch), noise(300, 200)
+    settings = {"scales": [0.75, 1], "flip": True, "window": 128}
+    expected = make(model, **settings).logits(image)
+    on_gpu = Predictor(model, class_map(5), EvalConfig(precision=precision, **settings), "cuda")
+    logits = on_gpu.logits(image)
+    assert_close(logits, expected, 0.06 if precision == "bfloat16" else 0.01)
+    assert (on_gpu.predict(image) == logits.argmax(0)).mean() > 0.999

@@ -118,16 +118,17 @@ def test_compiles_to_one_graph(arch):
 
 @pytest.mark.parametrize("arch", ["fpn", "deeplabv3plus", "upernet", "unet", "segformer", "pan"])
 def test_low_precision_resizing_keeps_values_and_gradients(arch):
-    model = build_model(small(arch), 3).eval()
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    model = build_model(small(arch), 3).eval().to(device)
     with torch.no_grad():
-        stages = model.encoder(torch.randn(2, 3, 128, 160))
+        stages = model.encoder(torch.randn(2, 3, 128, 160, device=device))
     stages[-1].requires_grad_()
 
     def value_and_gradient(logits):
         return logits.float(), *torch.autograd.grad(logits.float().square().sum(), stages[-1])
 
     exact = value_and_gradient(model.main(stages).logits)
-    with torch.autocast("cpu", torch.bfloat16), LowPrecisionResizing():
+    with torch.autocast(device, torch.bfloat16), LowPrecisionResizing():
         head = model.main(stages)
     assert head.features.dtype == torch.bfloat16
     for ours, expected, tolerance in zip(
