@@ -61,7 +61,7 @@ def _span(rng: np.random.Generator, length: int, crop: int, scale: float) -> tup
     """Along one axis: where the window lies in the source, and where in the crop."""
     filled = min(crop, max(1, round(length * scale)))
     taken = min(length, max(1, round(crop / scale)))
-    start, offset = rng.integers(length - taken + 1), rng.integers(crop - filled + 1)
+    start, offset = int(rng.integers(length - taken + 1)), int(rng.integers(crop - filled + 1))
     return slice(start, start + taken), slice(offset, offset + filled)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from segaug.data.dataset import Dataset, size_mismatch
+from segaug.data.dataset import Dataset
 from segaug.data.listing import stamp
 from segaug.data.reading import read_image
 from segaug.data.sample import Sample
@@ -24,22 +24,21 @@ class DecodedCache:
         classes = dataset.classes
         self._mapping = _digest(f"{classes.label_of} {classes.threshold} {dataset.category_labels}")
 
-    def image(self, sample: Sample) -> np.ndarray:
+    def image(self, sample: Sample, rows: int | None = None) -> np.ndarray:
+        """As `read_image`, but the array may be read-only."""
+        if self._folder is None:
+            return read_image(sample.image, rows)
         return self._through(
             f"image {sample.image}", sample.image, lambda: read_image(sample.image)
         )
 
-    def read(self, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
-        """As `Dataset.read`, but the arrays may be read-only."""
-        image = self.image(sample)
-        labels = self._through(
+    def labels(self, sample: Sample) -> np.ndarray:
+        """As `Dataset.read_labels`, but the array may be read-only."""
+        return self._through(
             f"labels {sample.image} {sample.mask} {self._mapping}",
             sample.required_mask(),
             lambda: self._dataset.read_labels(sample),
         )
-        if image.shape[:2] != labels.shape:
-            raise UserError(size_mismatch(sample, image.shape, labels.shape))
-        return image, labels
 
     def _through(self, identity: str, source: Path, decode: Callable[[], np.ndarray]) -> np.ndarray:
         if self._folder is None:

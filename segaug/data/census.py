@@ -26,6 +26,8 @@ class Census:
     palettes: set[tuple[RawValue, RawValue]] = field(default_factory=set)
     """Each index with each colour that a palette shows for it."""
     lossy: bool = False
+    binary_forms: set[tuple[int, ...]] = field(default_factory=set)
+    """Which of 1 and 255 each mask holds."""
     busiest: tuple[int, Path | None] = (0, None)
     """The mask with the most values."""
     greyest: tuple[int, Path | None] = (0, None)
@@ -39,6 +41,7 @@ class Census:
         else:
             self.numbers.update(mask.pixels())
         self.palettes.update(zip(mask.values, mask.palette or [], strict=False))
+        self.binary_forms.add(tuple(value for value in (1, 255) if value in mask.values))
         self.lossy |= mask.lossy
         between = [count for color, count in colors.items() if not _black_or_white(color)]
         self.busiest = max(self.busiest, (len(colors), path), key=lambda entry: entry[0])

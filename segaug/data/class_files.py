@@ -134,7 +134,7 @@ def _from_tree(tree: Any) -> list[Row]:
 
 
 def _from_entry(key: str | None, entry: Any) -> Row:
-    fields = {}
+    fields: dict[str, Any] = {}
     for part in (key, entry):
         if isinstance(part, dict):
             fields |= _fields([_column(name) for name in part], list(part.values()))
@@ -150,9 +150,10 @@ def _row(fields: dict[str, Any], place: str) -> Row:
     if not name:
         raise ValueError(f"{place} has no name")
     if "value" in fields:
-        value = as_raw_value(str(fields["value"]).strip().removesuffix(".0"))
-        if not isinstance(value, int) or value > 65535:
+        number = as_raw_value(str(fields["value"]).strip().removesuffix(".0"))
+        if not isinstance(number, int) or number > 65535:
             raise ValueError(f"{place} has {fields['value']!r} in place of a mask value")
+        value = number
     written = fields.get("color")
     if "red" in fields:
         written = [fields.get(channel) for channel in ("red", "green", "blue")]

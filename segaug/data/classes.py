@@ -45,7 +45,7 @@ class ClassMap:
         self.threshold = threshold
         self.names = list(values)
         self.dtype = np.dtype(np.uint8 if len(values) <= 255 else np.int16)
-        self.ignore_index = int(np.iinfo(self.dtype).max)
+        self.ignore_index = 255 if len(values) <= 255 else 32767
         self.label_of = dict.fromkeys(ignore, self.ignore_index)
         for label, (name, raws) in enumerate(values.items()):
             for raw in raws:

@@ -42,7 +42,12 @@ class Dataset:
         """Whether "val" is a share of the training images, for want of a split of its own."""
         self.unlabelled: list[Sample] = []
         self._class_files = [data.classes] if isinstance(data.classes, Path) else layout.class_files
-        self._splits = dict(layout.splits)
+        # The folder of unlabelled images may lie under the root.
+        self._splits = {
+            name: kept
+            for name, part in layout.splits.items()
+            if (kept := [s for s in part if s.mask or data.unlabelled not in s.image.parents])
+        }
         self._divide_training_images()
         self._splits = {name: with_unique_names(part) for name, part in self._splits.items()}
         if data.unlabelled:

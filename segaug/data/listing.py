@@ -1,6 +1,7 @@
 """Listing a folder's files, without the litter that operating systems and tools leave."""
 
 import os
+import unicodedata
 from pathlib import Path
 
 from segaug.errors import UserError
@@ -43,11 +44,16 @@ def _walk(folder: Path, above: frozenset[Path]) -> list[Path]:
     return files
 
 
+def comparable(name: str) -> str:
+    """macOS and Windows spell accents differently, and neither minds case."""
+    return unicodedata.normalize("NFC", name).lower()
+
+
 def stamp(path: Path) -> str:
     """Text that changes whenever the file does."""
     try:
         status = path.stat()
-    except OSError:
+    except (OSError, ValueError):
         return f"{path} missing"
     # The change time catches a copy that kept the old modification time.
     return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"

@@ -10,7 +10,7 @@ import torch
 from segaug.config import Config, TrainConfig
 from segaug.data.augment import Recolor, Window
 from segaug.data.cache import DecodedCache
-from segaug.data.dataset import Dataset
+from segaug.data.dataset import Dataset, size_mismatch
 from segaug.data.sample import Sample
 from segaug.data.survey import Survey
 from segaug.data.workers import empty_batch, in_workers
@@ -118,8 +118,8 @@ class _Stream:
                 np.random.default_rng([self.seed, self.number, 1, step, k]),
             )
 
-    def window(self, rng: np.random.Generator, image: np.ndarray) -> Window:
-        return Window.draw(rng, image.shape, self.crop, self.train.scale, self.train.flip)
+    def window(self, rng: np.random.Generator, size: tuple[int, ...]) -> Window:
+        return Window.draw(rng, size, self.crop, self.train.scale, self.train.flip)
 
 
 class _Labelled(_Stream):
@@ -129,10 +129,13 @@ class _Labelled(_Stream):
         images = empty_batch((*self.shape, 3), torch.uint8)
         labels = empty_batch(self.shape, getattr(torch, self.classes.dtype.name))
         for k, (sample, rng) in enumerate(self.draws(step)):
-            image, image_labels = self.files.read(sample)
-            window, crop = self.window(rng, image), images.numpy()[k]
+            truth = self.files.labels(sample)
+            window, crop = self.window(rng, truth.shape), images.numpy()[k]
+            image = self.files.image(sample, rows=window.source[0].stop)
+            if image.shape[:2] != truth.shape:
+                raise UserError(size_mismatch(sample, image.shape, truth.shape))
             window.cut_image(image, crop)
-            window.cut_labels(image_labels, labels.numpy()[k], self.classes.ignore_index)
+            window.cut_labels(truth, labels.numpy()[k], self.classes.ignore_index)
             self.recolor.apply(crop[window.target], rng)
         return Batch(images.permute(0, 3, 1, 2), labels)
 
@@ -148,7 +151,7 @@ class _Unlabelled(_Stream):
         valid = empty_batch(self.shape, torch.bool).zero_()
         for k, (sample, rng) in enumerate(self.draws(step)):
             image = self.files.image(sample)
-            window = self.window(rng, image)
+            window = self.window(rng, image.shape)
             window.cut_image(image, weak.numpy()[k])
             strong.numpy()[k] = weak.numpy()[k]
             self.recolor.apply(strong.numpy()[k][window.target], rng)

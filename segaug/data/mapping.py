@@ -124,6 +124,11 @@ def _sharp_census(
 ) -> tuple[Census, int | None]:
     samples = [sample for part in layout.splits.values() for sample in part if sample.mask]
     census = take_census(samples, threshold)
+    if census.numbers.keys() == {0, 1, 255} and (1, 255) not in census.binary_forms:
+        layout.notes.append(
+            "Some masks hold 0 and 1, the others 0 and 255. If 1 and 255 are one class, "
+            "set data.threshold=1."
+        )
     # With more than two classes declared, blur shows up as values that none of them has.
     if threshold or (declared > 2 and not census.lossy) or not is_blurred(census):
         return census, threshold

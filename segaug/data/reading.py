@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from segaug.errors import UserError
 
@@ -24,9 +24,17 @@ class Mask(NamedTuple):
     lossy: bool = False
 
 
-def read_image(path: Path) -> np.ndarray:
-    """(H, W, 3) uint8 RGB. Alpha is dropped, and 16 bits are scaled to 8."""
+def read_image(path: Path, rows: int | None = None) -> np.ndarray:
+    """(H, W, 3) uint8 RGB. Alpha is dropped, and 16 bits are scaled to 8.
+
+    With `rows`, only so many rows from the top are sure to be filled.
+    """
     with _opened(path) as file:
+        if rows and file.format == "PNG" and not file.info.get("interlace"):
+            # Decoding is nearly all that a sample costs, and a PNG can stop after any row.
+            file.tile = [file.tile[0]._replace(extents=(0, 0, file.width, min(rows, file.height)))]
+            if _orientation(file) != 1:
+                return read_image(path)
         ImageOps.exif_transpose(file, in_place=True)
         if file.mode[0] not in "IF":
             file.info.pop("transparency", None)
@@ -43,7 +51,7 @@ def read_image(path: Path) -> np.ndarray:
 def image_size(path: Path) -> tuple[int, int]:
     """The upright height and width."""
     with _opened(path) as file:
-        on_its_side = file.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        on_its_side = _orientation(file) in (5, 6, 7, 8)
         return (file.width, file.height) if on_its_side else (file.height, file.width)
 
 
@@ -85,7 +93,7 @@ def read_text(path: Path) -> str:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     try:
         with Image.open(path) as file:
             if file.width * file.height > MAX_PIXELS:
@@ -102,6 +110,10 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     except (OSError, SyntaxError, ValueError, EOFError) as error:
         reason = "not a picture" if isinstance(error, UnidentifiedImageError) else error
         raise UserError(f"{path} cannot be read ({reason}). Replace or remove it.") from None
+
+
+def _orientation(file: Image.Image) -> int:
+    return file.getexif().get(ExifTags.Base.Orientation, 1)
 
 
 def _merge_channels(colors: np.ndarray) -> np.ndarray:

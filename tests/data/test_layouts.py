@@ -16,6 +16,7 @@ from segaug.errors import UserError
         ("{split}/images/{n}.jpg", "{split}/labels/{n}_L.png", "valid"),
         ("ADE/images/{split}/{n}.jpg", "ADE/annotations/{split}/{n}.png", "validation"),
         ("{split}/{n}.png", "{split}annot/{n}.png", "val"),
+        ("seg_data/{split}/{n}.png", "seg_data/{split}annot/{n}.png", "val"),
         ("{split}/{n}.png", "{split}_labels/{n}_L.png", "val"),
         ("{split}/{n}_jpg.rf.0a.jpg", "{split}/{n}_jpg.rf.0a_mask.png", "valid"),
         ("{split}/{n}.jpg", "{split}/{n}.png", "Validation"),
@@ -116,3 +117,11 @@ def test_real_masks_give_pillows_counts(real_data, name, masks):
             expected[value] = expected.get(value, 0) + count
     survey = check_dataset(open_dataset(DataConfig(root=real_data(name))))
     assert sorted(survey.pixels[survey.pixels > 0]) == sorted(expected.values())
+
+
+def test_unlabelled_images_under_the_root(folder):
+    folder.pair("a", np.eye(4, dtype=np.uint8))
+    image = folder.put("more_images/u.jpg")
+    dataset = folder.open(f"data.unlabelled={folder.root}/more_images")
+    assert [sample.image for sample in dataset.unlabelled] == [image]
+    assert check_dataset(dataset).problems == []

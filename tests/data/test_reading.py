@@ -82,3 +82,13 @@ def test_an_image_past_the_limit_is_refused(folder, monkeypatch):
     monkeypatch.setattr(reading, "MAX_PIXELS", 15)
     with pytest.raises(UserError, match="the limit"):
         read_image(folder.put("a.png"))
+
+
+@pytest.mark.parametrize("orientation", [1, 3])
+def test_reading_only_the_top_rows_gives_the_same_rows(folder, orientation):
+    noise = np.random.default_rng(0).integers(0, 256, (300, 200, 3), np.uint8)
+    exif = Image.Exif()
+    exif[274] = orientation
+    path = folder.put("a.png", Image.fromarray(noise), exif=exif)
+    upright = noise if orientation == 1 else noise[::-1, ::-1]
+    assert (read_image(path, rows=70)[:70] == upright[:70]).all()

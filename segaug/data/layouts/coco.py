@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from segaug.data.layouts.words import IMAGE_WORDS, split_of, words_of
+from segaug.data.listing import comparable
 from segaug.data.objects import Objects
 from segaug.data.reading import MAX_PIXELS, read_text
 from segaug.data.sample import Layout, Sample
@@ -85,7 +86,7 @@ class _Reader:
         self._listed_in: dict[Path, Path] = {}
         self._pictures: dict[str, list[Path]] = defaultdict(list)
         for picture in pictures:
-            self._pictures[picture.name].append(picture)
+            self._pictures[comparable(picture.name)].append(picture)
 
     def read(self, path: Path, split: str) -> list[Sample]:
         content = json.loads(read_text(path))
@@ -147,7 +148,7 @@ class _Reader:
             return None
         parts = segmentation if isinstance(segmentation[0], list) else [segmentation]
         polygons = []
-        for part in parts:
+        for part in ([float(number) for number in part] for part in parts):
             # pycocotools would take four numbers for a box.
             if len(part) < 6:
                 self.dropped["polygon part", "of fewer than three points"] += 1
@@ -159,7 +160,7 @@ class _Reader:
 
     def _locate(self, file_name: str, coco_file: Path, split: str) -> Path:
         """Tools write bare names, relative paths, or paths of another machine."""
-        written = PurePosixPath(file_name.replace("\\", "/"))
+        written = PurePosixPath(file_name.strip().replace("\\", "/"))
 
         def fit(path: Path) -> tuple[bool, int, bool, int, bool]:
             return (
@@ -170,7 +171,7 @@ class _Reader:
                 not IMAGE_WORDS.isdisjoint(words_of(path.parent.name)),
             )
 
-        found = self._pictures.get(written.name) or [coco_file.parent / written]
+        found = self._pictures.get(comparable(written.name)) or [coco_file.parent / written]
         if found[1:]:
             found = sorted(found, key=fit, reverse=True)
             if fit(found[0]) == fit(found[1]):

@@ -7,6 +7,7 @@ from pathlib import Path
 from segaug.data.class_files import class_files_among
 from segaug.data.layouts.lists import split_by_lists, split_lists_among
 from segaug.data.layouts.pairing import Picture, pair, pictures_under, tell_apart
+from segaug.data.layouts.words import MASK_WORDS, split_named, words_of
 from segaug.data.listing import pictures_among
 from segaug.data.sample import UNSPLIT, Layout, Sample
 from segaug.data.values import counted, some
@@ -19,9 +20,10 @@ _REMEDY = (
 
 
 def folder_layout(root: Path, files: list[Path]) -> Layout:
-    pictures = pictures_under(root, pictures_among(files))
-    if not pictures:
+    paths = pictures_among(files)
+    if not paths:
         raise UserError(f"{root} holds no images. If it holds archives, unpack them first.")
+    pictures = pictures_under(_unwrapped(root, paths), paths)
     images, masks = tell_apart(pictures)
     if not masks:
         raise UserError(f"{root} holds {counted(len(pictures), 'picture')} but no masks. {_REMEDY}")
@@ -66,7 +68,8 @@ def _layout(images: list[Picture], masks: list[Picture], files: list[Path]) -> L
     strays = []
     for image, mask in pairs.items():
         if image.folders[:1] in labelled_folders or image.split or image.role:
-            splits[image.split].append(Sample(image.path.stem, image.path, mask and mask.path))
+            sample = Sample(image.path.stem, image.path, mask.path if mask else None)
+            splits[image.split].append(sample)
         else:
             strays.append(image.path)
     if strays:
@@ -76,8 +79,17 @@ def _layout(images: list[Picture], masks: list[Picture], files: list[Path]) -> L
     return Layout("folders", dict(splits), notes, class_files_among(files))
 
 
+def _unwrapped(root: Path, paths: list[Path]) -> Path:
+    """Step into folders that hold everything: a name such as `seg_data` tells nothing apart."""
+    for name in Path(os.path.commonpath([path.parent for path in paths])).relative_to(root).parts:
+        if split_named(name) or MASK_WORDS.issuperset(words_of(name)):
+            break
+        root /= name
+    return root
+
+
 def _absent_image(mask: Picture) -> Picture:
-    return Picture(mask.path.parent / "no image" / mask.path.name, mask.folders)
+    return Picture(mask.path.with_name(f"{mask.path.stem}.image"), mask.folders)
 
 
 def _places(pictures: list[Picture]) -> str:

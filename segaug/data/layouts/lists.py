@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
 from segaug.data.layouts.words import split_named, words_of
-from segaug.data.listing import PICTURE_SUFFIXES
+from segaug.data.listing import PICTURE_SUFFIXES, comparable
 from segaug.data.reading import read_text
 from segaug.data.sample import UNSPLIT, Sample
 from segaug.data.values import counted, some
@@ -34,7 +34,7 @@ def split_by_lists(
 ) -> dict[str, list[Sample]]:
     by_stem = defaultdict(list)
     for sample in samples:
-        by_stem[sample.image.stem].append(sample)
+        by_stem[comparable(sample.image.stem)].append(sample)
     splits = {}
     for split, path in lists.items():
         lines = [line.strip() for line in read_text(path).splitlines()]
@@ -63,7 +63,7 @@ def _named(line: str, by_stem: dict[str, list[Sample]]) -> Sample | None:
     for text in (line, re.split(r"[\s,]", line)[0]):
         path = PurePosixPath(text.replace("\\", "/").strip('"').lstrip("./"))
         path = path.with_suffix("") if path.suffix.lower() in PICTURE_SUFFIXES else path
-        found = by_stem.get(path.name, [])
+        found = by_stem.get(comparable(path.name), [])
         if found[1:]:
             found = [
                 s for s in found if s.image.with_suffix("").parts[-len(path.parts) :] == path.parts

@@ -1,7 +1,6 @@
 """Telling images from masks, and finding each image's mask."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from segaug.data.layouts.words import (
     subject_of,
     words_of,
 )
+from segaug.data.listing import comparable
 from segaug.errors import UserError
 
 _PREFIXES = "|".join(sorted(MASK_WORDS))
@@ -39,14 +39,15 @@ class Picture:
 
     @property
     def stem(self) -> str:
-        # macOS and Windows spell accents differently, and neither minds case.
-        return unicodedata.normalize("NFC", self.path.stem).lower()
+        return comparable(self.path.stem)
 
     @property
     def role(self) -> str | None:
         """What the innermost telling folder says: "image", "mask" or "other"."""
         for folder in reversed(self.folders):
             words = set(words_of(folder))
+            if words & {"unlabelled", "unlabeled"}:
+                return "other"
             if words & OTHER_WORDS and words <= OTHER_WORDS | MASK_WORDS | {"class", "png"}:
                 return "other"
             if words & MASK_WORDS:

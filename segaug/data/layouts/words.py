@@ -27,8 +27,7 @@ IMAGE_WORDS = _word_set(
 )
 OTHER_WORDS = _word_set(
     "visualization visualizations visualisation viz vis overlay overlays preview previews "
-    "thumbnails object instance instances inst panoptic depth prediction predictions preds runs "
-    "unlabelled unlabeled"
+    "thumbnails object instance instances inst panoptic depth prediction predictions preds runs"
 )
 """Of folders whose pictures are neither labelled images nor class masks."""
 COLOR_WORDS = _word_set("color colors colour colours colored coloured rgb")
