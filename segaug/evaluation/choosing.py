@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from segaug.config import DataConfig
-from segaug.data import Dataset, list_images, open_dataset
+from segaug.data import Dataset, open_dataset
+from segaug.evaluation.saved import count_predicted_images
 from segaug.run import Run
 
 # A new place for the data replaces the run's own, in whichever way that was given.
@@ -30,12 +31,11 @@ def data_for_run(run: Run, overrides: Sequence[str]) -> tuple[Dataset, str]:
 
 
 def data_for_predictions(predictions: Path, data: DataConfig) -> tuple[Dataset, str]:
-    """The split that `data` names or, if it has no splits, all that the predictions cover."""
+    """The split that `data` names or, given more predictions than its held-out share, all."""
     dataset = open_dataset(data)
-    if dataset.held_out and "split" not in data.model_fields_set:
-        count = len(list_images(predictions)) if predictions.is_dir() else 0
-        if count != len(dataset.split("val")):
-            return _undivided(dataset)
+    is_open = dataset.held_out and "split" not in data.model_fields_set
+    if is_open and count_predicted_images(predictions, dataset.classes) > len(dataset.split("val")):
+        return _undivided(dataset)
     return dataset, data.split
 
 

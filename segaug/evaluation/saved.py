@@ -32,14 +32,8 @@ def score_predictions(
     Masks hold what the data's own masks hold or, with `train_ids`, class indices from 0.
     """
     truth = Truth(dataset, split)
-    results = [predictions] if predictions.is_file() else []
-    if not results and not list_images(predictions):
-        results = list(predictions.glob("*.json"))
-    source = (
-        _CocoResults(results[0], truth)
-        if len(results) == 1
-        else _MaskFolder(predictions, truth, train_ids)
-    )
+    results = _results_file(predictions)
+    source = _CocoResults(results, truth) if results else _MaskFolder(predictions, truth, train_ids)
 
     def compare(sample: Sample) -> Stretches:
         labels = dataset.read_labels(sample)
@@ -51,6 +45,19 @@ def score_predictions(
         if progress:
             progress()
     return truth.checked(scores)
+
+
+def count_predicted_images(predictions: Path, classes: ClassMap) -> int:
+    results = _results_file(predictions)
+    return len(coco.read_results(results, classes) if results else list_images(predictions))
+
+
+def _results_file(predictions: Path) -> Path | None:
+    """The COCO file that was given, or that is all a folder holds."""
+    if predictions.is_file():
+        return predictions
+    files = [] if list_images(predictions) else list(predictions.glob("*.json"))
+    return files[0] if len(files) == 1 else None
 
 
 class _MaskFolder:
@@ -115,6 +122,8 @@ class _CocoResults:
         missing = [name for name, id_ in self.ids.items() if id_ not in self.objects]
         extra = [f"image_id {id_}" for id_ in self.objects.keys() - set(self.ids.values())]
         _refuse_unpaired(path, truth.split, missing if self.background is None else [], extra)
+        if missing:
+            truth.dataset.notes.append(f"{path} has no object in {some(missing)}: all background.")
 
     def compare(self, sample: Sample, labels: np.ndarray, instances: list[np.ndarray]) -> Stretches:
         empty = len(self.classes) if self.background is None else self.background

@@ -157,6 +157,18 @@ def test_other_data_without_splits_is_scored_whole(tmp_path):
     assert len(validated["images"]) < 5
 
 
+@pytest.mark.parametrize("form", ["index", "coco"])
+def test_predictions_of_the_held_out_images_score_as_those(form, tmp_path):
+    data = own_data(tmp_path / "data", np.array([0, 1, 2], np.uint8), [""], "abcde")
+    run = make_run(tmp_path / "run", f"data.root={data}", "data.classes=background,a,b")
+    evaluated = metrics_of(tmp_path, "evaluate", run)
+    for name in evaluated["images"]:
+        noise(tmp_path / "held out" / f"{name}.png")
+    command("predict", run, tmp_path / "held out", "--out", tmp_path / "out", "--format", form)
+    settings = [f"data.root={data}", "data.classes=background,a,b"]
+    assert metrics_of(tmp_path, "score", tmp_path / "out", *settings) == evaluated
+
+
 def test_coco_results_load_in_pycocotools(tmp_path):
     for split, image_id in (("train", 5), ("valid", 77)):
         noise(tmp_path / "data" / split / f"{split}.jpg")
