@@ -1,6 +1,6 @@
 """How `segaug check` grows from 1,000 to 10,000 images, and what COCO objects cost a worker.
 
-The data is synthetic. Linux only: memory is read from /proc.
+The data is one synthetic scene, linked many times. Linux only: memory is read from /proc.
 """
 
 import json
@@ -26,9 +26,8 @@ SIZE = (96, 128)
 def write_copies(folder: Path, pixels: np.ndarray, count: int) -> None:
     folder.mkdir(parents=True)
     Image.fromarray(pixels).save(folder / "0.png")
-    content = (folder / "0.png").read_bytes()
     for number in range(1, count):
-        (folder / f"{number}.png").write_bytes(content)
+        (folder / f"{number}.png").hardlink_to(folder / "0.png")
 
 
 def time_check(root: Path) -> str:
