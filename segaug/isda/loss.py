@@ -14,6 +14,7 @@ from segaug.isda.statistics import ClassStatistics
 from segaug.isda.strength import Strength
 from segaug.isda.table import margin_variances, pair_variances
 from segaug.ops import Backend, loss_sums, mean_of
+from segaug.ops.eager import eager
 from segaug.ops.labels import are_soft, class_indices, first_stray, present_classes
 from segaug.ops.loss import as_maps, class_weights, upsample
 from segaug.ops.ranks import sum_over_ranks, world_size
@@ -101,7 +102,7 @@ class ISDALoss(nn.Module):
     def classifier(self) -> Classifier:
         return self._classifier[0]
 
-    @torch._disable_dynamo
+    @eager
     def forward(self, logits: Tensor, labels: Tensor, features: Tensor | None = None) -> Tensor:
         """Update the statistics and return the loss; in `eval()` mode, plain cross-entropy.
 
@@ -111,7 +112,7 @@ class ISDALoss(nn.Module):
         self.observe(logits, labels, features)
         return self.bound(logits, labels)
 
-    @torch._disable_dynamo
+    @eager
     def shift(self, logits: Tensor, labels: Tensor, features: Tensor | None = None) -> Tensor:
         """One training call that returns `z + T[y]` at the labels' size, for any other loss."""
         maps, label_maps = as_maps(logits, labels)
@@ -124,6 +125,7 @@ class ISDALoss(nn.Module):
             shifted = shifted + F.embedding(indices, F.pad(table, (0, 0, 0, 1))).movedim(3, 1)
         return shifted if logits.ndim == 4 else shifted[0, :, :, 0].T
 
+    @eager
     def observe(self, logits: Tensor, labels: Tensor, features: Tensor | None = None) -> None:
         """The first half of a training call: merge the batch into the statistics, and advance λ."""
         self._follow(logits)
@@ -140,6 +142,7 @@ class ISDALoss(nn.Module):
         self.statistics.update(*labelled_rows(self.classifier, logits, labels, features, self.step))
         self.step += 1
 
+    @eager
     def bound(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The second half: the loss under the statistics as they stand. It changes no state."""
         self._follow(logits)
@@ -154,7 +157,7 @@ class ISDALoss(nn.Module):
             weight = sum_over_ranks(weight.clone()) / world_size()
         return mean_of(loss, weight)
 
-    @torch._disable_dynamo
+    @eager
     def consistency(self, logits: Tensor, mask: Tensor | None = None) -> Tensor:
         """The bound on `KL(prediction ‖ augmented prediction)` for unlabelled pixels, averaged.
 

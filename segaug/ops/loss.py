@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from segaug.ops import torch_backend
+from segaug.ops.eager import eager
 from segaug.ops.labels import as_indices
 from segaug.ops.problem import Problem, Sums
 from segaug.ops.strays import report_stray
@@ -45,7 +46,7 @@ def mean_of(loss: Tensor, weight: Tensor) -> Tensor:
     return loss / weight.masked_fill(weight == 0, 1)
 
 
-@torch._disable_dynamo  # The lazy form of torch.compiler.disable, which would import Triton.
+@eager
 def loss_sums(
     logits: Tensor,
     labels: Tensor,

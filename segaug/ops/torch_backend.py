@@ -5,17 +5,18 @@ This is the definition that the Triton kernel is held to. A tile's logits are
 Classes are the outermost axis: every reduction over them is then a sum of whole vectors.
 """
 
+import math
 from itertools import product
 
 import torch
 from torch import Tensor
 
 from segaug.ops.bilinear import Band, bands
-from segaug.ops.labels import is_ignored
 from segaug.ops.problem import Problem, Sums
 
 CPU_TILE = 1 << 19  # Logits per tile.
 GPU_TILE = 1 << 23  # Larger, since every launch costs.
+LOG2_E = math.log2(math.e)  # On AMD processors, torch's exp2 is four times as fast as its exp.
 
 
 def compute(problem: Problem) -> Sums:
@@ -30,12 +31,11 @@ def compute(problem: Problem) -> Sums:
     sums, extremes = [], []
 
     for images, rows, columns in _tiles(problem, dtype):
-        target = labels[images, rows.target, columns.target].reshape(1, -1)
-        ignored = is_ignored(target, problem.ignore_index)
-        weight = (~ignored).to(dtype)
-        target = target.long() * ~ignored
-        extremes += target.aminmax()
-        target.clamp_(0, classes - 1)
+        # Labels are sorted out as floats, which torch vectorises; its boolean kernels are scalar.
+        values = _dense(labels[images, rows.target, columns.target], dtype).view(1, -1)
+        weight = torch.ne(values, problem.ignore_index, out=torch.empty_like(values))
+        extremes += values.mul_(weight).aminmax()
+        target = values.clamp_(0, classes - 1).long()
         if problem.weight is not None:
             weight *= problem.weight.index_select(0, target[0])
 
@@ -46,14 +46,16 @@ def compute(problem: Problem) -> Sums:
             z += shifts.gather(1, target.expand_as(z))
         z -= z.amax(0)
         true_logit = z.gather(0, target)
-        total = z.exp_().sum(0, keepdim=True)
+        total = z.mul_(LOG2_E).exp2_().sum(0, keepdim=True)
         losses = total.log().sub_(true_logit).mul_(weight)
-        # Under an ignored label even a NaN counts for nothing.
-        sums += [losses.masked_fill_(ignored, 0).sum(), weight.sum()]
+        loss = losses.sum()
+        if loss.is_cuda or loss.isnan():  # Under an ignored label even a NaN counts for nothing.
+            loss = losses.masked_fill_(weight == 0, 0).sum()
+        sums += [loss, weight.sum()]
         if gradient is None:
             continue
 
-        z *= weight / total
+        z *= torch.div(weight, total, out=total)
         z.scatter_add_(0, target, weight.neg_())
         if shifts_gradient is not None:
             shifts_gradient.scatter_add_(1, target.expand_as(z), z.double())
@@ -72,8 +74,8 @@ def _tiles(problem: Problem, dtype: torch.dtype) -> product:
     device = problem.logits.device
     # The temporaries of a pixel cost about as much as four more classes.
     pixels = max((CPU_TILE if device.type == "cpu" else GPU_TILE) // (classes + 4), 1)
-    # Resizing a tile costs in proportion to its sides; without it, whole rows are quickest.
-    tile_width = min(width, pixels if (h, w) == (height, width) else max(int(pixels**0.5), 1))
+    # Resizing a tile costs in proportion to its width; without it, whole rows are quickest.
+    tile_width = min(width, pixels if (h, w) == (height, width) else math.isqrt(pixels) // 2 + 1)
     tile_height = min(height, max(pixels // tile_width, 1))
     tile_images = max(pixels // (tile_height * tile_width), 1)
     return product(
@@ -83,8 +85,12 @@ def _tiles(problem: Problem, dtype: torch.dtype) -> product:
     )
 
 
+def _dense(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor.to(dtype, memory_format=torch.contiguous_format, copy=True)
+
+
 def _upsample(source: Tensor, rows: Band, columns: Band, dtype: torch.dtype) -> Tensor:
-    tile = source.to(dtype, memory_format=torch.contiguous_format, copy=True)
+    tile = _dense(source, dtype)
     if rows.matrix is not None:
         tile = rows.matrix @ tile
     return (tile if columns.matrix is None else tile @ columns.matrix.T).contiguous()

@@ -92,6 +92,15 @@ def test_under_torch_compile():
         )
 
 
+def test_inside_a_compiled_step():
+    model, labels = small(), torch.randint(4, (2, 16, 16))
+    criterion, by_hand = ISDALoss.attach(model, 1), ISDALoss(model[2], 1)
+    step = torch.compile(lambda images: criterion(model(images), labels), backend="aot_eager")
+    for images in torch.randn(3, 2, 3, 16, 16):
+        features = model[:2](images)
+        torch.testing.assert_close(step(images), by_hand(model[2:](features), labels, features))
+
+
 def test_detach_undoes_it():
     model = small()
     criterion = ISDALoss.attach(model, 1)
