@@ -38,13 +38,17 @@ class Run:
         return self.folder / "report.html"
 
     @property
+    def pictures_file(self) -> Path:
+        return self.folder / "predictions.png"
+
+    @property
     def checkpoint_files(self) -> tuple[Path, Path]:
         """The newest checkpoint, and the one before it."""
         return self.folder / "checkpoint.pt", self.folder / "checkpoint.previous.pt"
 
     @property
     def files(self) -> list[Path]:
-        results = self.weights_file, self.metrics_file, self.report_file
+        results = self.weights_file, self.metrics_file, self.report_file, self.pictures_file
         return [self.config_file, self.log_file, *results, *self.checkpoint_files]
 
     @property

@@ -7,8 +7,7 @@ import typer
 from rich.progress import Progress
 from rich.table import Column, Table
 
-from segaug.cli.console import JsonFile, Settings, console
-from segaug.config import load_config
+from segaug.cli.console import ConfigAndSettings, JsonFile, config_from, console
 from segaug.errors import UserError
 from segaug.files import write_json
 
@@ -21,15 +20,9 @@ Sheet = Annotated[
 ]
 
 
-def check(settings: Settings = None, json_file: JsonFile = None, sheet: Sheet = None) -> None:
-    """Read a whole data set, show how it was understood, and list every bad file.
-
-    A config or a recipe may come before the settings.
-    """
-    words = list(settings or [])
-    source = words.pop(0) if words and "=" not in words[0] else None
-    config = load_config(source, words)
-
+def check(words: ConfigAndSettings = None, json_file: JsonFile = None, sheet: Sheet = None) -> None:
+    """Read a whole data set, show how it was understood, and list every bad file."""
+    config = config_from(words)
     from segaug.data import check_dataset, open_dataset
     from segaug.data.sheet import save_contact_sheet
     from segaug.data.values import counted

@@ -6,23 +6,15 @@ from typing import Annotated
 
 import typer
 
-from segaug.cli.console import console
+from segaug.cli.console import ConfigAndSettings, Settings, config_from, console
 from segaug.cli.tables import print_scores
 from segaug.config import Config, load_config
-
-ConfigAndSettings = Annotated[
-    list[str] | None,
-    typer.Argument(
-        metavar="[CONFIG] KEY=VALUE...",
-        help="A YAML file or a recipe's name, then settings to override.",
-        show_default=False,
-    ),
-]
+from segaug.run import Run
 
 
 def demo(
     out: Annotated[Path, typer.Option(help="The run's folder.")] = Path("runs/demo"),
-    settings: Annotated[list[str] | None, typer.Argument(metavar="KEY=VALUE...")] = None,
+    settings: Settings = None,
 ) -> None:
     """Draw synthetic street scenes, then train and evaluate on them. Needs no download."""
     config = load_config("demo", [f"out={out}", f"data.root={out / 'data'}", *(settings or [])])
@@ -37,7 +29,7 @@ def demo(
 
 def train(words: ConfigAndSettings = None) -> None:
     """Train a segmenter. The same command again resumes it."""
-    _train(_config(words))
+    _train(config_from(words))
 
 
 def compare(
@@ -55,7 +47,7 @@ def compare(
     ] = None,
 ) -> None:
     """Train variants over several seeds: by default plain, CutMix, ISDA and both."""
-    config = _config(words)
+    config = config_from(words)
     from segaug.cli.differences import print_comparison
     from segaug.report.comparison import plot_comparison
     from segaug.training import comparing
@@ -74,13 +66,6 @@ def compare(
     console.print(f"Wrote comparison.json and comparison.png to {config.out}")
 
 
-def _config(words: list[str] | None) -> Config:
-    words = words or []
-    if words and ("=" not in words[0] or os.path.isfile(words[0])):  # noqa: PTH113 (any length)
-        return load_config(words[0], words[1:])
-    return load_config(None, words)
-
-
 def _train(config: Config) -> None:
     from segaug import training
     from segaug.cli.progress import Display
@@ -89,3 +74,9 @@ def _train(config: Config) -> None:
         metrics = training.train(config, display)
     if int(os.environ.get("RANK", 0)) == 0:
         print_scores(metrics)
+        run = Run(config.out)
+        if not run.report_file.exists():
+            from segaug.report import write_report
+
+            write_report(run)
+        console.print(f"Report: {run.report_file}\nPictures: {run.pictures_file}")

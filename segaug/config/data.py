@@ -8,6 +8,13 @@ from pydantic import BeforeValidator, Field, field_validator
 from segaug.config.section import Location, Section, as_list
 
 MAX_CLASSES = 10_000
+# A new place for the data replaces the config's own, in whichever way that was given.
+DISPLACES = {
+    "root": ("images", "masks", "annotations"),
+    "images": ("root",),
+    "masks": ("root", "annotations"),
+    "annotations": ("root", "masks"),
+}
 
 RawValue = int | str
 """What a mask holds for a class: a number, or a colour as `#rrggbb`."""

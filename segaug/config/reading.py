@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from segaug.config.data import DISPLACES
 from segaug.config.root import Config
 from segaug.config.section import Section
 from segaug.errors import UserError
@@ -109,6 +110,10 @@ def _build(written: dict[str, Any], overrides: Sequence[str], origin: Path | Non
     values: dict[str, Any] = {}
     for key, value in written.items():
         _assign(values, key, value)
+    overridden = {word.partition("=")[0].strip() for word in overrides}
+    for key, displaced in DISPLACES.items():
+        if f"data.{key}" in overridden:
+            _assign(values, "data", dict.fromkeys(displaced))
     for word in overrides:
         key, equals, text = word.partition("=")
         if not equals:
@@ -118,7 +123,6 @@ def _build(written: dict[str, Any], overrides: Sequence[str], origin: Path | Non
     try:
         return Config.model_validate(values)
     except ValidationError as error:
-        overridden = {word.partition("=")[0] for word in overrides}
         raise UserError(_explain(error, origin, overridden)) from None
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import cv2
+import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
@@ -65,6 +66,10 @@ def read_mask(path: Path) -> np.ndarray:
 
 def open_mask(path: Path) -> Mask:
     with _opened(path) as file:
+        is_grey_png = file.format == "PNG" and file.tile[0].args in ("L", "I;16B")
+        if is_grey_png and not {"transparency", "exif"} & file.info.keys():
+            # Scoring is nearly all decoding, and on masks this is about twice as fast as Pillow.
+            return Mask(imagecodecs.png_decode(path.read_bytes()))
         lossy = file.format in ("JPEG", "MPO")
         if file.mode.startswith("RGB") and ";16" in str(file.tile):
             # Pillow would keep only the high byte, which turns small values into 0.
@@ -107,7 +112,7 @@ def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
         ) from None
     except FileNotFoundError:
         raise UserError(f"{path} does not exist. Restore it, or remove what names it.") from None
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    except (OSError, SyntaxError, ValueError, EOFError, imagecodecs.PngError) as error:
         reason = "not a picture" if isinstance(error, UnidentifiedImageError) else error
         raise UserError(f"{path} cannot be read ({reason}). Replace or remove it.") from None
 

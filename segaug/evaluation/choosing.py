@@ -5,25 +5,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from segaug.config import DataConfig
+from segaug.config.data import DISPLACES
 from segaug.data import Dataset, open_dataset
 from segaug.evaluation.saved import count_predicted_images
 from segaug.run import Run
-
-# A new place for the data replaces the run's own, in whichever way that was given.
-_DISPLACES = {
-    "root": ("images", "masks", "annotations"),
-    "images": ("root", "masks", "annotations"),
-    "masks": ("root", "annotations"),
-    "annotations": ("root", "masks"),
-}
 
 
 def data_for_run(run: Run, overrides: Sequence[str]) -> tuple[Dataset, str]:
     """The run's validation data or, with the run's classes, the data that `overrides` name."""
     keys = {word.partition("=")[0].strip() for word in overrides}
-    moved = [key for key in _DISPLACES if f"data.{key}" in keys]
-    dropped = ["unlabelled", *(old for key in moved for old in _DISPLACES[key])]
-    data = run.config([*(f"data.{key}=none" for key in dropped), *overrides]).data
+    moved = any(f"data.{key}" in keys for key in DISPLACES)
+    data = run.config(["data.unlabelled=none", *overrides]).data
     dataset = open_dataset(data)
     if moved and dataset.held_out and "data.split" not in keys and not _is_known(dataset, run):
         return _undivided(dataset)

@@ -1,7 +1,6 @@
 """A model as one ONNX file, from pixels to labels, at any image size."""
 
 import copy
-import importlib.util
 import json
 import logging
 import warnings
@@ -29,8 +28,6 @@ def export_onnx(predictor: Predictor, path: Path) -> list[str]:
     The graph takes `images`, uint8 RGB (N, 3, H, W), and gives `logits` (N, C, H, W) and `labels`
     (N, H, W).
     """
-    if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
-        raise UserError("Exporting needs more packages. Run: pip install 'segaug[export]'")
     config, geometry = predictor.config, predictor.model.geometry
     if len(config.scales) > 1:
         raise UserError(f"An ONNX file holds one scale, not {config.scales}. Add eval.scales=1.")

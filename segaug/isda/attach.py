@@ -15,10 +15,9 @@ HEAD_NAMES = ("_orig_mod", "module", "segmentation_head", "decode_head", "classi
 def find_classifier(model: nn.Module, name: str | None = None) -> Classifier:
     """The layer called `name`, or else the one whose output is the model's logits."""
     layers = {key: layer for key, layer in model.named_modules() if isinstance(layer, Classifier)}
-    if name is None:
-        candidates = _candidates(model)
-    else:
-        candidates = [layers[name]] if name in layers else []
+    if name in layers:
+        return layers[name]
+    candidates = _candidates(model) if name is None else []
     if len(candidates) == 1:
         return candidates[0]
     names = [key for key, layer in layers.items() if layer in candidates] or list(layers)[-8:]

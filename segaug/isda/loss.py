@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from segaug.isda.attach import Classifier, FeatureTap, find_classifier
 from segaug.isda.pixels import labelled_rows
@@ -66,6 +67,7 @@ class ISDALoss(nn.Module):
             raise ValueError("The classifier needs an output per class: two for a binary task.")
         self._classifier = (classifier,)  # The tuple keeps its parameters out of this module.
         self._tap: FeatureTap | None = None
+        self._hook: RemovableHandle | None = None
         self.num_classes, self.ignore_index = classes, ignore_index
         self.align_corners, self.backend = align_corners, backend
         self.weight = None if weight is None else class_weights(weight, classes)
@@ -94,9 +96,9 @@ class ISDALoss(nn.Module):
         return criterion
 
     def detach(self) -> None:
-        if self._tap is not None:
+        if self._hook is not None:
             self._hook.remove()
-            self._tap = None
+        self._tap = self._hook = None
 
     @property
     def classifier(self) -> Classifier:

@@ -28,7 +28,8 @@ def compute(problem: Problem) -> Sums:
     shifts = None if table is None else table.T.to(dtype).contiguous()
     # Millions of small terms land on one entry: in float32 they would be off by 0.1%.
     shifts_gradient = None if shifts is None else torch.zeros_like(shifts, dtype=torch.float64)
-    sums, extremes = [], []
+    sums: list[Tensor] = []
+    extremes: list[Tensor] = []
 
     for images, rows, columns in _tiles(problem, dtype):
         # Labels are sorted out as floats, which torch vectorises; its boolean kernels are scalar.
@@ -75,7 +76,7 @@ def _tiles(problem: Problem, dtype: torch.dtype) -> product:
     # The temporaries of a pixel cost about as much as four more classes.
     pixels = max((CPU_TILE if device.type == "cpu" else GPU_TILE) // (classes + 4), 1)
     # Resizing a tile costs in proportion to its width; without it, whole rows are quickest.
-    tile_width = min(width, pixels if (h, w) == (height, width) else math.isqrt(pixels) // 2 + 1)
+    tile_width = min(width, pixels if (h, w) == (height, width) else min(math.isqrt(pixels), 160))
     tile_height = min(height, max(pixels // tile_width, 1))
     tile_images = max(pixels // (tile_height * tile_width), 1)
     return product(

@@ -173,7 +173,8 @@ def compute(problem: Problem) -> Sums:
             None if problem.weight is None else problem.weight.float().contiguous(),
             rows.starts, rows.shares, columns.starts, columns.shares,
             sums, stray, gradient, table_gradient,
-            logits.stride(), (batch, h, w), (height, width), problem.ignore_index, copies,
+            logits.stride(), (batch, h, w), (height, width),
+            problem.ignore_index, copies,
             CLASSES=classes, LANES=lanes, CELLS=cells_per_program, ROWS=ROWS_PER_PROGRAM,
             RESIZE=resize, GRADIENTS=problem.with_gradients, num_warps=min(max(lanes // 128, WARPS), 16),
         )  # fmt: skip

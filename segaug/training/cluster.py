@@ -70,7 +70,7 @@ def joined(device: torch.device) -> Iterator[Cluster]:
     if owns_group:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
     try:
-        hosts = dist.new_group(backend="gloo", timeout=PATIENCE)
+        hosts: Any = dist.new_group(backend="gloo", timeout=PATIENCE)
         yield Cluster(device, dist.get_rank(), dist.get_world_size(), hosts)
     finally:
         if owns_group:

@@ -4,7 +4,6 @@ import multiprocessing
 import shlex
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
-
 from typing import Any
 from urllib.parse import quote
 

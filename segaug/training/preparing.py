@@ -19,7 +19,7 @@ from segaug.training.trainer import Trainer
 def prepare_data(
     config: Config, cluster: Cluster, observer: Observer
 ) -> tuple[Config, Dataset, Tensor]:
-    """Check the data. Returns the config with classes and crop filled in, and class weights (C,)."""
+    """Check the data, and fill in the config's classes and crop. Also gives class weights (C,)."""
     train, parts = config.train, cluster.size * config.train.accumulate
     if train.batch_size % parts:
         raise UserError(

@@ -33,7 +33,7 @@ class Teacher(nn.Module):
 
     @torch.no_grad()
     def label(self, weak: Tensor, valid: Tensor) -> Tensor:
-        """Pseudo-labels (N, H, W) for images (N, 3, H, W); doubtful and padded pixels are ignored."""
+        """Pseudo-labels (N, H, W) for images (N, 3, H, W); doubt and padding are ignored."""
         height, width = valid.shape[1:]
         logits = self.model(weak)[0].logits
         logits = upsample(logits, self.model.padded_size((height, width)), self.model.align_corners)

@@ -22,7 +22,12 @@ from segaug.training.objective import Objective
 from segaug.training.optimiser import Optimiser
 from segaug.training.teacher import Teacher
 
-MIXERS = {"cutmix": CutMix, "classmix": ClassMix, "mixup": Mixup, "cutout": Cutout}
+MIXERS: dict[str, type[Mixer]] = {
+    "cutmix": CutMix,
+    "classmix": ClassMix,
+    "mixup": Mixup,
+    "cutout": Cutout,
+}
 
 
 def build_mixer(kind: str, p: float, alpha: float, classes: ClassMap) -> Mixer:
@@ -32,7 +37,7 @@ def build_mixer(kind: str, p: float, alpha: float, classes: ClassMap) -> Mixer:
 
 
 def seed_step(seed: int, step: int, cluster: Cluster) -> None:
-    """Make torch's randomness depend on seed, step and rank alone, so that a run resumes exactly."""
+    """Make torch's randomness depend on seed, step and rank alone, so that runs resume exactly."""
     value = int(np.random.SeedSequence([seed, step, cluster.rank]).generate_state(1)[0])
     torch.default_generator.manual_seed(value)
     if cluster.device.type == "cuda":
@@ -73,10 +78,11 @@ class Trainer:
     def step(
         self, batch: Batch, unlabelled: UnlabelledBatch | None = None
     ) -> tuple[float, dict[str, Tensor]]:
-        """Learn from one batch. Returns the learning rate, and scalars that are still on the device."""
+        """Learn from one batch. Returns the learning rate, and scalars on the device."""
         seed_step(self.config.seed, self.steps_done, self.cluster)
         passes = self.config.train.accumulate
-        inputs = self.mix(*self._to_device(batch))
+        images, labels = self._to_device(batch)
+        inputs: tuple[Tensor, ...] = self.mix(images, labels)
         if self.teacher and unlabelled:
             weak, strong, valid = self._to_device(unlabelled)
             with autocast(self.cluster.device, self.precision):

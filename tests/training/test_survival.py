@@ -108,7 +108,7 @@ def test_a_full_disk_costs_no_checkpoint(configure, tmp_path, monkeypatch):
             raise OSError(errno.ENOSPC, "No space left on device")
         fsync(descriptor)
 
-    with monkeypatch.context() as patch, pytest.raises(UserError, match="No space left.*intact"):
+    with monkeypatch.context() as patch, pytest.raises(UserError, match=r"No space left.*intact"):
         patch.setattr(os, "fsync", full)
         train(configure())
     assert torch.load(next(configure().out.glob("checkpoint*")), weights_only=True)["step"] == 3
