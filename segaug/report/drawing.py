@@ -27,7 +27,7 @@ INK, GREY, BLUE, GREEN, RED, PURPLE = (
 )
 LONGEST_LABEL = 40
 
-_STYLE: dict[Any, Any] = {
+_STYLE = {
     "text.parse_math": False,  # A class may be called `$x_1$`.
     "text.usetex": False,
     "font.size": 9,
@@ -48,7 +48,7 @@ _STYLE: dict[Any, Any] = {
 @contextmanager
 def figure(size: tuple[float, float], texts: Iterable[str] = ()) -> Iterator[Figure]:
     """A figure of (width, height) inches that can show `texts`. Save it inside the block."""
-    style = _STYLE | {"font.family": _families_for("".join(texts))}
+    style: dict[Any, Any] = _STYLE | {"font.family": _families_for("".join(texts))}
     with matplotlib.rc_context(style), warnings.catch_warnings():
         # Where no font has a character, a placeholder is the best there is.
         warnings.filterwarnings("ignore", "Glyph .* missing")

@@ -73,14 +73,14 @@ def shrink(pixels: np.ndarray, longest: int = LONGEST_SIDE) -> np.ndarray:
 
 def legend_of(labels: list[np.ndarray], classes: ClassMap) -> list[tuple[str, str]]:
     """The names and colours of the classes that cover most of `labels`, and of ignored pixels."""
-    values, counts = np.unique(
-        np.concatenate([part.ravel() for part in labels]), return_counts=True
-    )
-    values = np.sort(values[np.argsort(-counts, kind="stable")[:MOST_IN_LEGEND]])
-    return [
+    values, counts = np.unique(np.concatenate(labels, axis=None), return_counts=True)
+    shown = np.sort(values[np.argsort(-counts, kind="stable")[:MOST_IN_LEGEND]])
+    entries = [
         (classes.names[value] if value < len(classes) else "ignored", f"#{color.tobytes().hex()}")
-        for value, color in zip(values, colorize(values, classes), strict=True)
+        for value, color in zip(shown, colorize(shown, classes), strict=True)
     ]
+    rest = len(values) - len(shown)
+    return entries + ([(f"and {rest:,} more", "#ffffff")] if rest else [])
 
 
 def plot_predictions(views: list[View], classes: ClassMap, path: Path) -> None:

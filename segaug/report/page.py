@@ -1,6 +1,7 @@
 """`report.html`: one file that needs no network and no script."""
 
 import json
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -14,7 +15,7 @@ from segaug.files import atomic_write
 from segaug.inference import Predictor, load
 from segaug.report.curves import draw_curves
 from segaug.report.drawing import image_uri
-from segaug.report.gallery import best_and_worst, legend_of, plot_predictions, shrink
+from segaug.report.gallery import View, best_and_worst, legend_of, plot_predictions, shrink
 from segaug.report.heatmaps import confusion_heatmap
 from segaug.report.training import first_batch, shift_heatmap
 from segaug.run import Run
@@ -50,17 +51,9 @@ def write_report(run: Run) -> None:
         "iou": _bars(metrics["iou"], classes),
         "confusion": confusion and confusion_heatmap(confusion, classes.names),
         "settings": config.model_dump(mode="json", exclude={"out": True, "data": {"classes"}}),
-        "problems": {},
+        "pictures": _or_problem(_pictures, run, config, predictor, metrics["images"]),
+        "shifts": config.isda.is_on and _or_problem(shift_heatmap, run, config, predictor),
     }
-    for name, build in {
-        "pictures": lambda: _pictures(run, config, predictor, metrics["images"]),
-        "shifts": lambda: shift_heatmap(run, config, predictor) if config.isda.is_on else None,
-    }.items():
-        try:
-            content[name] = build()
-        except UserError as error:
-            content[name], content["problems"][name] = None, str(error)
-
     templates = Environment(
         loader=PackageLoader("segaug.report"),
         autoescape=True,
@@ -71,6 +64,14 @@ def write_report(run: Run) -> None:
     with atomic_write(run.report_file) as file:
         # A file's name may not be valid Unicode.
         file.write(templates.get_template("report.html").render(content).encode(errors="replace"))
+
+
+def _or_problem(build: Callable[..., Any], *arguments: Any) -> Any:
+    """A part of the page, or the text that says why there is none."""
+    try:
+        return build(*arguments)
+    except UserError as error:
+        return str(error)
 
 
 def _bars(iou: dict[str, float | None], classes: ClassMap) -> dict[str, Any]:
@@ -92,13 +93,13 @@ def _pictures(
     best, worst = best_and_worst(predictor, dataset, scores)
     if not best:
         raise UserError("The validation images are no longer those that the run was scored on.")
-    plot_predictions(best[:2] + worst[:1], classes, run.folder / "predictions.png")
+    plot_predictions(best[:2] + worst[:1], classes, run.pictures_file)
     images, labels = (
         [shrink(crop, 256) for crop in part[:MOST_CROPS]]
         for part in first_batch(config, dataset, predictor.device)
     )
 
-    def rows(views: list) -> list[tuple]:
+    def rows(views: list[View]) -> list[tuple]:
         return [
             (
                 view,
