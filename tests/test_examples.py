@@ -1,0 +1,77 @@
+"""The examples, the manual's code and the analyses run, and do what they say."""
+
+import ast
+import re
+import runpy
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import segaug
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = sorted(set((ROOT / "examples").glob("*.py")) - {ROOT / "examples/shapes.py"})
+NEEDS = {"lightning_module": "lightning", "segformer": "transformers"}
+
+
+@pytest.fixture(autouse=True)
+def offline_and_elsewhere(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
+def test_an_example_learns(example, monkeypatch, capsys):
+    pytest.importorskip(NEEDS.get(example.stem, "torch"))
+    monkeypatch.syspath_prepend(example.parent)
+    runpy.run_path(str(example), run_name="__main__")
+    printed = capsys.readouterr().out
+    before, after = map(float, re.search(r"(\S+) before, (\S+) after", printed).groups())
+    assert before < 0.5
+    assert after > 0.65
+    assert float(re.search(r"largest ISDA shift: (\S+)", printed)[1]) > 0
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
+def test_an_example_uses_public_names_alone(example):
+    for node in ast.walk(ast.parse(example.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            assert not node.module.startswith("segaug")
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value) == "segaug":
+            assert node.attr in segaug.__all__
+
+
+@pytest.mark.parametrize("page", ["docs/library.md", "README.md"])
+def test_the_code_of_a_page_runs(page):
+    """The README may use `model`, `loader` and `optimiser` without making them."""
+    given = {}
+    if page == "README.md":
+        exec(python_blocks("docs/library.md")[0], given)
+        given["criterion"].detach()
+    names = {name: given[name] for name in ("model", "loader", "optimiser") if given}
+    for block in python_blocks(page):
+        exec(compile(block, page, "exec"), names)
+
+
+def python_blocks(page):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("bound", {"every": 2}),
+        ("explicit", {"seeds": 2}),
+        ("strength", {"seeds": 2}),
+        ("activations", {"seeds": 1}),
+        ("features", {}),
+    ],
+)
+def test_an_analysis_draws_its_picture(name, options, tmp_path):
+    import_module(f"tools.analyses.{name}").main(steps=4, out=tmp_path, **options)
+    committed = Image.open(ROOT / f"docs/pictures/{name}.png")
+    assert Image.open(tmp_path / f"{name}.png").size == committed.size
