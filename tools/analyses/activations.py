@@ -62,11 +62,13 @@ def main(steps: int = 400, seeds: int = 3, out: Path = PICTURES) -> None:
 
             # Only differences between classes mean anything to a softmax.
             evidence = maps[0] - maps[0].mean(0)
-            reach = evidence.abs().max()
-            column[0].imshow((0.5 + image[0].movedim(0, 2) / 3).clamp(0, 1))
+            reach = evidence.abs().max().item()
+            column[0].imshow((0.5 + image[0].movedim(0, 2) / 3).clamp(0, 1).numpy())
             column[0].set_title(method.__name__)
             for axes, values, chance in zip(column[1:], evidence, chances[0], strict=False):
-                axes.imshow(values, "RdBu_r", vmin=-reach, vmax=reach, interpolation="bicubic")
+                axes.imshow(
+                    values.numpy(), "RdBu_r", vmin=-reach, vmax=reach, interpolation="bicubic"
+                )
                 axes.set_xlabel(f"probability {chance:.2f}")
         for axes, name in zip(grid[:, 0], ("synthetic input", "disc", "square"), strict=True):
             axes.set_ylabel(name)
