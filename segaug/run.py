@@ -58,7 +58,7 @@ class Run:
         return any(path.is_file() and path.stat().st_size for path in traces)
 
     def log(self) -> list[dict[str, Any]]:
-        """One entry for each step: `step`, `seconds`, `lr`, `loss`, and maybe `strength`, `miou`."""
+        """Each step's `step`, `seconds`, `lr` and `loss`, and maybe its `strength` and `miou`."""
         entries = []
         # A crash may have cut the last line short.
         with suppress(FileNotFoundError, ValueError), self.log_file.open("rb") as lines:

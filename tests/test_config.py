@@ -1,5 +1,7 @@
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -44,7 +46,9 @@ def test_overrides_win_and_text_stays_text(tmp_path):
         ("train: {lr: nan}", r"train\.lr"),
         ("seed: 1\nseed: 2", "line 2: seed stands twice"),
         ("train:\n\tlr: 1", "line 2"),
-        ("- 1", "is not a config"),
+        ("", "holds no settings"),
+        ("seed:", "seed has no value"),
+        ("seed: 1\nout:\xa0a\nb: c", "no-break spaces"),
         ("a: &a [" + "1, " * 1000 + "]\nb: *a", "alias is too large"),
         (b"out: caf\xe9", "UTF-8"),
         pytest.param("#" * 2**21, "1 MiB", id="huge"),
@@ -68,3 +72,8 @@ def test_a_config_error_is_one_message_and_needs_no_torch():
         "error: isda.strenght is not a setting. Did you mean isda.strength?\n"
     )
     assert "torch" not in result.stderr
+
+
+def test_the_settings_page_is_current():
+    tool = runpy.run_path(str(Path(__file__).parents[1] / "tools/settings_page.py"))
+    assert tool["PAGE"].read_text(encoding="utf-8") == tool["page"]()

@@ -39,7 +39,8 @@ class PlainFiles(Dataset):
     def __init__(self, root):
         dataset = open_dataset(load_config(None, [f"data.root={root}"]).data)
         self.samples = dataset.split("train")
-        self.train_ids = dataset.classes.encode(np.arange(34, dtype=np.uint8)[None], root)[0]
+        self.train_ids = np.full(256, 255, np.uint8)
+        self.train_ids[:34] = dataset.classes.encode(np.arange(34, dtype=np.uint8)[None], root)
         self.augment = A.Compose(
             [
                 A.RandomScale((-0.5, 1.0), p=1),
@@ -59,7 +60,7 @@ class PlainFiles(Dataset):
         image = cv2.imread(str(self.samples[index].image), cv2.IMREAD_COLOR_RGB)
         mask = cv2.imread(str(self.samples[index].mask), cv2.IMREAD_GRAYSCALE)
         sample = self.augment(image=image, mask=mask)
-        return sample["image"], torch.from_numpy(self.train_ids[sample["mask"].numpy()])
+        return sample["image"], torch.from_numpy(cv2.LUT(sample["mask"].numpy(), self.train_ids))
 
 
 def plain(root, encoder, tuned):

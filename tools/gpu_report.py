@@ -21,6 +21,7 @@ TESTS_THAT_USE_A_GPU = [
     "tests/test_mixing.py",
     "tests/test_metrics.py",
     "tests/training/test_steps.py",
+    "tests/models/test_architectures.py",
     "tests/inference/test_predictor.py",
 ]
 

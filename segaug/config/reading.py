@@ -79,9 +79,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
             f"{path} is larger than 1 MiB, the limit for a config. Is it the right file?"
         )
     values = _parse(path.read_bytes(), str(path))
-    if not isinstance(values, dict | None):
-        raise UserError(f"{path} is not a config: write settings as 'key: value', one on a line.")
-    return values or {}
+    if not isinstance(values, dict):
+        raise UserError(f"{path} holds no settings. Write them as 'key: value', one on a line.")
+    return values
 
 
 def _find(source: str) -> Path:
@@ -96,10 +96,11 @@ def _parse(text: bytes | str, origin: str) -> Any:
     try:
         return yaml.load(text, _TextLoader)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(
-            f"{origin}{line}: {error.problem}. Write YAML: 'key: value', indented with spaces."
-        ) from None
+        mark, remedy = error.problem_mark, "Write YAML: 'key: value', indented with spaces."
+        if mark and "\xa0" in (mark.buffer or ""):
+            remedy = "Replace its no-break spaces, which pasting often brings, by plain ones."
+        line = f", line {mark.line + 1}" if mark else ""
+        raise UserError(f"{origin}{line}: {error.problem}. {remedy}") from None
     except yaml.YAMLError:
         raise UserError(f"{origin} is not UTF-8 text. Save it as UTF-8.") from None
     except RecursionError:
@@ -162,6 +163,8 @@ def _explain(error: ValidationError, origin: Path | None, overridden: set[str]) 
         elif problem["type"] == "model_type" and "." not in key:
             inner = ", ".join(known for known in keys if known.startswith(f"{key}."))
             text = f"{key} is a group of settings. Set one of {inner}."
+        elif value is None:
+            text = f"{key} has no value. Give it one, or leave the key out."
         else:
             reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it must")
             text = (

@@ -192,9 +192,9 @@ class ISDALoss(nn.Module):
         pixels = self.statistics.seen[classes]
         return 2 * (halves * pixels).sum() / pixels.sum().clamp(min=1)
 
-    def table(self) -> Tensor:
-        """The shifts `T[y, j]` now, (C, C)."""
-        return torch.mul(*self._variances_and_halves(ALL))
+    def table(self, classes: Tensor | slice = ALL) -> Tensor:
+        """The shifts `T[y, j]` now: (C, C), or the rows (K, C) of some `classes` y."""
+        return torch.mul(*self._variances_and_halves(classes))
 
     def _table_for(self, labels: Tensor) -> Tensor | None:
         """The table, or None where it is 0. Rows that `labels` do not need may be left at 0."""

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 # In squared logits. It keeps `auto` from magnifying a class that has next to no variance.
 LEAST_VARIANCE = 0.01
+STRAY_SHARE = 0.02  # Of the share that a class would have if all were equally common.
 
 
 @dataclass
@@ -38,19 +40,23 @@ class Strength:
         table then stays the same when the classifier is scaled, so shrinking it gains nothing.
         """
         if self.final == "auto":
-            others = variances.shape[1] - 1
-            total = variances.sum(1, keepdim=True) + others * LEAST_VARIANCE
-            halves = others * self.level(step) / total
+            # Classes that do not occur lie far away, and would use up the margin.
+            presence = _commonness(seen).clamp(0.01, 1).to(variances.dtype)
+            mean = variances @ presence / (presence.sum() - presence[classes])
+            halves = self.level(step) / (mean + LEAST_VARIANCE)
         else:
-            halves = variances.new_full((len(variances), 1), self.level(step) / 2)
+            halves = variances.new_full((len(variances),), self.level(step) / 2)
         if self.balance:
-            halves = halves * _balance_factors(seen, self.balance)[classes, None].to(halves.dtype)
-        return halves
+            halves = halves * _balance_factors(seen, self.balance)[classes].to(halves.dtype)
+        return halves[:, None]
+
+
+def _commonness(seen: Tensor) -> Tensor:
+    """Each class's pixel share, in units below which a class counts as a few stray pixels."""
+    return F.normalize(seen, p=1, dim=0) * (len(seen) / STRAY_SHARE)
 
 
 def _balance_factors(seen: Tensor, balance: float) -> Tensor:
     """Factors (C,) proportional to `share^−balance` that average 1 over pixels."""
-    share = seen / seen.sum().clamp(min=torch.finfo(seen.dtype).tiny)
-    # Classes rarer than this floor share one factor, so that stray pixels upset nothing.
-    factors = share.clamp(min=0.02 / len(seen)) ** -balance
-    return factors / (factors * share).sum().clamp(min=1)
+    factors = _commonness(seen).clamp(min=1) ** -balance
+    return factors * seen.sum() / (factors @ seen).clamp(min=torch.finfo(seen.dtype).tiny)

@@ -1,7 +1,6 @@
 """Which input sizes a network takes, and where its logits lie on them."""
 
 from dataclasses import dataclass
-from typing import cast
 
 import torch
 
@@ -30,5 +29,5 @@ class Geometry:
 
     def _padded_side(self, side: int) -> int:
         # Unlike max(), sym_max() leaves the size free in an exported graph.
-        side = cast(int, torch.sym_max(side, self.smallest))
+        side = (max if isinstance(side, int) else torch.sym_max)(side, self.smallest)
         return (side - self.extra + self.multiple - 1) // self.multiple * self.multiple + self.extra

@@ -176,7 +176,8 @@ def compute(problem: Problem) -> Sums:
             logits.stride(), (batch, h, w), (height, width),
             problem.ignore_index, copies,
             CLASSES=classes, LANES=lanes, CELLS=cells_per_program, ROWS=ROWS_PER_PROGRAM,
-            RESIZE=resize, GRADIENTS=problem.with_gradients, num_warps=min(max(lanes // 128, WARPS), 16),
+            RESIZE=resize, GRADIENTS=problem.with_gradients,
+            num_warps=min(max(lanes // 128, WARPS), 16),
         )  # fmt: skip
     loss, weight = sums.sum(0)
     if table_gradient is not None:

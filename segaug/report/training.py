@@ -55,6 +55,5 @@ def shift_heatmap(run: Run, config: Config, predictor: Predictor) -> Heatmap:
     common = seen.argsort(descending=True, stable=True)[:MOST_SHIFTED_CLASSES]
     shown = common[seen[common] > 0].sort().values.to(predictor.device)
     # A few rows at a time: the whole table takes C × C × A numbers to work out.
-    parts = [criterion._variances_and_halves(rows) for rows in shown.split(ROWS_AT_ONCE)]
-    table = torch.cat([torch.mul(*part)[:, shown] for part in parts])
+    table = torch.cat([criterion.table(rows)[:, shown] for rows in shown.split(ROWS_AT_ONCE)])
     return heatmap(table.cpu().numpy(), [classes.names[i] for i in shown.tolist()], "Purples")

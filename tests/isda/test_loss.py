@@ -149,6 +149,14 @@ def test_auto_gives_one_margin_at_any_width_and_no_reason_to_shrink(covariance, 
     assert abs(F.cosine_similarity(gradient.flatten(), classifier.weight.flatten(), 0)) < 1e-3
 
 
+def test_auto_spends_its_margin_on_classes_that_occur():
+    classifier, features = nn.Linear(8, 6), 10 * torch.randn(300, 8)
+    classifier.weight.data[3:] *= 2
+    criterion = ISDALoss(classifier, 1, margin=3)
+    criterion(classifier(features), torch.arange(300) % 3, features)
+    assert (criterion.table()[:3, :3].sum(1) / 2).tolist() == pytest.approx([3] * 3, rel=0.1)
+
+
 @pytest.mark.gpu
 def test_a_replayed_gpu_step_equals_the_cpus_and_never_waits(device):
     classifier = nn.Conv2d(3, 4, 1)

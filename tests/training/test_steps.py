@@ -102,7 +102,10 @@ def test_the_teacher_skips_padding_and_doubt_and_follows_the_student(configure):
     ],
 )
 def test_a_gpu_step_never_waits(configure, settings):
-    trainer, batches = prepared(configure(*settings.split(), "train.steps=30"), "cuda:0")
+    trainer, batches = prepared(
+        configure(*settings.split(), "train.steps=30", "train.lr=0.01", "isda.margin=0.01"),
+        "cuda:0",
+    )
     batches = [type(batch)(*(tensor.pin_memory() for tensor in batch)) for batch in batches]
     losses = [trainer.step(*batches)[1]["loss"] for _ in range(6)]
     torch.cuda.set_sync_debug_mode("error")
