@@ -3,12 +3,19 @@ data:
   classes: [sky, building, pole, road, pavement, tree, sign, fence, car, pedestrian, bicyclist]
   ignore: [11]
 model:
-  arch: fpn
+  arch: upernet
   encoder: tu-resnet18
-  options: {decoder_pyramid_channels: 64, decoder_segmentation_channels: 64}
+  options: {decoder_channels: 48}
 train:
   steps: 2200
   batch_size: 8
-  crop: 208
-  scale: [0.7, 1.3]
-  lr: 0.003
+  crop: 224
+  scale: [0.8, 1.4]
+  color_jitter: 0.2
+  lr: 0.002
+  validate_every: 1100
+loss:
+  weight_power: 0.35
+eval:
+  scales: [1.2]
+  flip: true

@@ -6,7 +6,7 @@ model:
   arch: fpn
   encoder: tu-resnet18
 train:
-  steps: 3000
+  steps: 2000
   batch_size: 12
   crop: 512
   scale: [1.2, 2.4]

@@ -11,5 +11,3 @@ train:
   optimizer: adamw
   lr: 0.001
   weight_decay: 0.01
-loss:
-  weight_power: 0.25

@@ -16,7 +16,5 @@ train:
   encoder_lr_scale: 0.25
   weight_decay: 0.05
   warmup: 0.02
-loss:
-  weight_power: 0.25
 eval:
   window: 1024

@@ -21,12 +21,12 @@ class Case(NamedTuple):
     source: tuple[int, int] = (97, 97)
     target: tuple[int, int] = (769, 769)
     kernel: int = 1
-    patch: int = 1  # Labels are constant over squares of this side.
+    strength: float | str = "auto"  # A fixed one also sends gradients through the table.
 
 
 CASES = [
     Case("stride 8"),
-    Case("stride 8, labels in patches", patch=32),
+    Case("stride 8, fixed λ", strength=0.5),
     Case("stride 4", width=256, source=(193, 193)),
     Case("stride 1 (Unet)", width=16, source=(769, 769), kernel=3),
     Case("2 classes", classes=2),
@@ -44,25 +44,36 @@ def plain_loss(logits, labels):
 
 def make_inputs(case, batch, device):
     batch = 1 if case.target[0] > 2000 else batch
-    coarse = torch.randint(
-        case.classes, (batch, 1, *(-(-side // case.patch) for side in case.target))
-    )
-    labels = F.interpolate(coarse.float(), case.target)[:, 0].long().to(device)
+    labels = torch.randint(case.classes, (batch, *case.target), device=device)
     labels[:, : case.target[0] // 10] = 255
     features = torch.randn(batch, case.width, *case.source, device=device, requires_grad=True)
     classifier = nn.Conv2d(case.width, case.classes, case.kernel, padding="same").to(device)
     return features, classifier, classifier(features).detach().requires_grad_(), labels
 
 
-def compare(name, plain, ours, device):
+def graph_bytes(criterion):
+    """What the CUDA graph of the statistics keeps: its inputs, and its pool of temporaries."""
+    replay = criterion.statistics._replay
+    if replay._graph is None:
+        return 0
+    pool = [
+        it for it in torch.cuda.memory_snapshot() if it["segment_pool_id"] == replay._graph.pool()
+    ]
+    return sum(it["total_size"] for it in pool) + sum(it.nbytes for it in replay._inputs)
+
+
+def compare(name, plain, ours, device, held=lambda: 0):
     times = milliseconds([plain, ours], device, seconds=0.3 if device.type == "cuda" else 2)
-    memory = [extra_mebibytes(call, device) for call in (plain, ours)]
+    memory = extra_mebibytes(plain, device), extra_mebibytes(ours, device, held())
     print_row(name, *times, f"{times[0] / times[1]:.2f}×", *memory)
 
 
 def run_case(case, batch, device):
     features, classifier, logits, labels = make_inputs(case, batch, device)
-    criterion, leaves = segaug.ISDALoss(classifier, 1), [features, *classifier.parameters()]
+    criterion, leaves = (
+        segaug.ISDALoss(classifier, 1, case.strength),
+        [features, *classifier.parameters()],
+    )
     compare(
         f"`cross_entropy`, {case.name}",
         lambda: torch.autograd.grad(plain_loss(logits, labels), logits),
@@ -74,6 +85,7 @@ def run_case(case, batch, device):
         lambda: torch.autograd.grad(plain_loss(classifier(features), labels), leaves),
         lambda: torch.autograd.grad(criterion(classifier(features), labels, features), leaves),
         device,
+        lambda: graph_bytes(criterion),
     )
 
 

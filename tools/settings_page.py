@@ -14,9 +14,9 @@ INTRODUCTION = """\
 | Command | Does |
 |---|---|
 | `segaug demo --out RUN` | Draws synthetic street scenes, then trains and evaluates on them |
-| `segaug check [CONFIG] key=value…` | [Shows how data was understood](data.md), and every bad file |
+| `segaug check [CONFIG] key=value…` | [Shows how data is read](data.md), and every bad file |
 | `segaug train [CONFIG] key=value…` | [Trains](training.md), or resumes |
-| `segaug compare CONFIG key=value…` | [Compares variants](training.md#comparing-settings) over seeds |
+| `segaug compare CONFIG key=value…` | [Compares variants](training.md#comparing-settings) |
 | `segaug evaluate RUN key=value…` | [Scores a run](inference.md) |
 | `segaug predict RUN IMAGES --out DIR` | [Writes a mask](inference.md#predict) for each image |
 | `segaug score PREDICTIONS data.root=…` | Scores any tool's saved predictions |

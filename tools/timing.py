@@ -29,13 +29,16 @@ def milliseconds(
     return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
 
 
-def extra_mebibytes(call: Callable, device: torch.device) -> float:
-    """The peak of torch's allocations during the call, above what was held before it."""
+def extra_mebibytes(call: Callable, device: torch.device, held: int = 0) -> float:
+    """The peak of torch's allocations during the call, above what was held before it.
+
+    `held` bytes, which the call keeps for itself between calls, are added.
+    """
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
         call()
-        return (torch.cuda.max_memory_allocated() - before) / 2**20
+        return (torch.cuda.max_memory_allocated() - before + held) / 2**20
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as run:
         call()
     events = [event for event in run.profiler.kineto_results.events() if event.name() == "[memory]"]

@@ -75,7 +75,7 @@ class LossConfig(Section):
         Literal["auto"] | Annotated[list[NonNegativeFloat], BeforeValidator(as_list)] | None
     ) = "auto"
     """`auto` is each class's pixel share to the power `-weight_power`; or a list; or `none`."""
-    weight_power: NonNegativeFloat = 0.5
+    weight_power: NonNegativeFloat = 0.25
     """See `class_weights`."""
     hard_pixels: float | None = Field(None, gt=0, le=1)
     """Learn only from pixels whose true class has at most this probability (the paper: 0.7)."""
@@ -86,7 +86,7 @@ class LossConfig(Section):
 class SemiConfig(Section):
     weight: NonNegativeFloat = 1.0
     """The weight of the loss on unlabelled images; 0 leaves them out."""
-    confidence: Share = 0.95
+    confidence: Share = 0.7
     """A pseudo-label counts from this probability up."""
     teacher_decay: float = Field(0.99, ge=0, lt=1)
     """The teacher is a moving average of the model with this decay; at 0 it is the model."""

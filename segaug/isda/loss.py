@@ -34,7 +34,8 @@ class ISDALoss(nn.Module):
         classifier: The layer that turns features into logits. It is read, not owned.
         total_steps: λ rises evenly to its final value over this many training calls.
         strength: The final λ; at 0 this is cross-entropy. `auto` sets each class's λ so that
-            its shifts average `margin`, whatever the width and scale of the features.
+            its shifts average `margin`, whatever the width and scale of the features, and sends
+            no gradient through them.
         covariance: `full` or `diagonal`.
         memory: Old features fade over about this many calls; None keeps all history.
         balance: Multiplies a class's λ in proportion to its pixel share to the power `−balance`.
@@ -218,6 +219,7 @@ class ISDALoss(nn.Module):
 
     def _weight(self) -> Tensor:
         weight = self.classifier.weight
+        weight = weight if self.strength.trains_classifier else weight.detach()
         self.statistics.follow(weight.device, weight.dtype)
         return weight.flatten(1).to(self.statistics.mean.dtype)
 

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from segaug.ops.labels import are_soft
 from segaug.ops.loss import as_maps
 
-MAX_PIXELS = 32_768
+MAX_PIXELS = 32_768  # Up to here every pixel counts.
+SAMPLED_PIXELS = 16_384
 SOFT_LABEL_CLASSES = 4  # A soft label counts for this many of its likeliest classes.
 
 
@@ -43,7 +44,8 @@ def _sample_pixels(
     """Pair features with their nearest labels; above `MAX_PIXELS`, every n-th. Also returns n."""
     windows = _windows(classifier, features)
     batch, height, width = windows.shape[:3]
-    every = max(math.ceil(batch * height * width / MAX_PIXELS), 1)
+    pixels = batch * height * width
+    every = math.ceil(pixels / SAMPLED_PIXELS) if pixels > MAX_PIXELS else 1
     while every > 1 and math.gcd(every, width) > 1:  # Or the same columns come up in every row.
         every += 1
     places, label_places = _places(

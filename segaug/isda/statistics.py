@@ -10,7 +10,7 @@ from segaug.ops.ranks import sum_over_ranks, world_size
 from segaug.ops.replay import Replay
 
 MAX_COVARIANCE_BYTES = 4 << 30
-PRODUCTS_BYTES = 96 << 20
+PRODUCTS_BYTES = 16 << 20
 LARGEST_NORM = 1e15  # Sums of squares of such features still fit in float32.
 
 

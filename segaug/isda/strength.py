@@ -28,17 +28,22 @@ class Strength:
             if not getattr(self, name) >= least:
                 raise ValueError(f"{name} must be at least {least}, not {getattr(self, name)}.")
 
+    @property
+    def trains_classifier(self) -> bool:
+        """Whether gradients reach W through the table.
+
+        They pull the weights of classes that are easily confused together, and can erase the rarer
+        one. The paper's method has them; `auto` does without.
+        """
+        return self.final != "auto"
+
     def level(self, step: int) -> float:
         """λ at this call or, under `auto`, the mean shift at this call."""
         final = self.margin if self.final == "auto" else self.final
         return final * min(step / self.total_steps, 1)
 
     def halves(self, step: int, variances: Tensor, seen: Tensor, classes: Tensor | slice) -> Tensor:
-        """λ/2 (K, 1) of the K `classes`, from their `margin_variances` (K, C) and all counts (C,).
-
-        Under `auto`, λ divides by the mean variance, and gradients flow through that too. The
-        table then stays the same when the classifier is scaled, so shrinking it gains nothing.
-        """
+        """λ/2 (K, 1) of K `classes`, from their `margin_variances` (K, C) and all counts (C,)."""
         if self.final == "auto":
             # Classes that do not occur lie far away, and would use up the margin.
             presence = _commonness(seen).clamp(0.01, 1).to(variances.dtype)

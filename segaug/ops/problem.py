@@ -14,6 +14,10 @@ class Problem(NamedTuple):
     align_corners: bool
     with_gradients: bool
 
+    @property
+    def with_table_gradient(self) -> bool:
+        return self.with_gradients and self.table is not None and self.table.requires_grad
+
 
 class Sums(NamedTuple):
     """Totals over counted pixels. The gradients are those of `loss`."""

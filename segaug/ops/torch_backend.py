@@ -27,7 +27,9 @@ def compute(problem: Problem) -> Sums:
     # Transposed, so that one column is one label's shift.
     shifts = None if table is None else table.T.to(dtype).contiguous()
     # Millions of small terms land on one entry: in float32 they would be off by 0.1%.
-    shifts_gradient = None if shifts is None else torch.zeros_like(shifts, dtype=torch.float64)
+    shifts_gradient = None
+    if problem.with_table_gradient:
+        shifts_gradient = logits.new_zeros(classes, classes, dtype=torch.float64)
     sums: list[Tensor] = []
     extremes: list[Tensor] = []
 

@@ -58,7 +58,7 @@ def fused_cross_entropy(  # type: ignore[no-untyped-def]
     zeros = tl.zeros((CELLS, LANES), tl.float32)
     d_top_left, d_top_right, d_bottom_left, d_bottom_right = zeros, zeros, zeros, zeros
     losses, weights, d_usual = zeros, zeros, zeros
-    if table is not None:
+    if table_gradient is not None:
         table_gradient += tl.program_id(0) % table_copies * CLASSES * LANES + lane
         has_pixels = exists & (first_row < row_stop) & (first_column < column_stop)
         usual = tl.load(labels, has_pixels, 0).to(tl.int32)
@@ -108,7 +108,7 @@ def fused_cross_entropy(  # type: ignore[no-untyped-def]
                 d_row += d_pixel
                 if RESIZE:
                     d_right += beside * d_pixel
-                if table is not None:
+                if table_gradient is not None:
                     d_usual += tl.where(label == usual, d_pixel, 0)
                     unusual = counted & (label != usual)
                     tl.atomic_add(table_gradient + label * LANES, d_pixel, unusual, "relaxed")
@@ -125,7 +125,7 @@ def fused_cross_entropy(  # type: ignore[no-untyped-def]
     tl.store(sums, tl.sum(losses))
     tl.store(sums + 1, tl.sum(weights))
     if GRADIENTS:
-        if table is not None:
+        if table_gradient is not None:
             tl.atomic_add(table_gradient + usual * LANES, d_usual, has_pixels, "relaxed")
         if RESIZE:
             tl.atomic_add(logits_gradient + corner, d_top_left, real, "relaxed")
@@ -165,7 +165,8 @@ def compute(problem: Problem) -> Sums:
     table_gradient = None
     if table is not None:
         table = F.pad(table.float(), (0, lanes - classes)).contiguous()
-        table_gradient = table.new_zeros(copies, classes, lanes)
+    if problem.with_table_gradient:
+        table_gradient = sums.new_zeros(copies, classes, lanes)
 
     with torch.cuda.device_of(logits):
         fused_cross_entropy[grid](

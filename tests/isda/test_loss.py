@@ -138,15 +138,14 @@ def pair_shifts(criterion, y):
 
 
 @pytest.mark.parametrize(("covariance", "width"), [("full", 4), ("full", 300), ("diagonal", 300)])
-def test_auto_gives_one_margin_at_any_width_and_no_reason_to_shrink(covariance, width):
+def test_auto_gives_one_margin_at_any_width_and_no_gradient(covariance, width):
     classifier, features = nn.Linear(width, 5), 30 * torch.randn(200, width)
     criterion = ISDALoss(classifier, 2, covariance=covariance, margin=3)
     criterion(classifier(features), torch.arange(200) % 5, features)
     table = criterion.table()
     assert (table.sum(1) / 4).tolist() == pytest.approx([1.5] * 5, rel=1e-3)
     close(table[2], pair_shifts(criterion, 2)[2], 1e-3)
-    (gradient,) = torch.autograd.grad(table[0, 1], classifier.weight)
-    assert abs(F.cosine_similarity(gradient.flatten(), classifier.weight.flatten(), 0)) < 1e-3
+    assert not table.requires_grad
 
 
 def test_auto_spends_its_margin_on_classes_that_occur():
@@ -167,7 +166,7 @@ def test_a_replayed_gpu_step_equals_the_cpus_and_never_waits(device):
         inputs = [x.to(device) for x in (logits, labels, features)]
         torch.cuda.set_sync_debug_mode("error" if step > 4 else "default")
         try:
-            loss = there(*inputs)
+            loss = there(inputs[0].requires_grad_(), *inputs[1:])
             (loss + there.consistency(inputs[0])).backward()
         finally:
             torch.cuda.set_sync_debug_mode("default")

@@ -59,7 +59,7 @@ def test_a_large_batch_is_sampled_evenly(device):
     criterion = ISDALoss(nn.Conv2d(2, 4, 1).to(device), 1)
     feed(criterion, features, labels)
     assert criterion.statistics.count.tolist() == pytest.approx([30_000] * 4, rel=0.01)
-    assert criterion.statistics.mean[:, 0].tolist() == pytest.approx([0, 1, 2, 3], abs=0.05)
+    assert criterion.statistics.mean[:, 0].tolist() == pytest.approx([0, 1, 2, 3], abs=0.06)
 
 
 def test_halving_a_parent_module_spares_the_statistics(criterion):

@@ -97,6 +97,14 @@ def test_tiles_join_without_seams(classes, source, target, align_corners, extras
         agree("torch", "cpu", classes, source, target, align_corners, extras)
 
 
+def test_a_constant_table(backend, device):
+    logits = torch.randn(2, 3, 4, 5, device=device, requires_grad=True)
+    labels, table = torch.randint(3, (2, 9, 9), device=device), torch.rand(3, 3, device=device)
+    ours = mean_of(*loss_sums(logits, labels, table, None, 255, False, backend))
+    expected = plain(logits, labels, table, None, False).float()
+    torch.testing.assert_close(*((x, torch.autograd.grad(x, logits)) for x in (ours, expected)))
+
+
 def test_plain_vectors(backend, device):
     logits = torch.randn(9, 5, device=device, requires_grad=True)
     labels = torch.randint(5, (9,), device=device)
