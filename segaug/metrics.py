@@ -5,6 +5,8 @@ from torch import Tensor
 
 from segaug.ops.labels import as_indices, check_labels
 
+CPU_PIECE = 1 << 19
+
 
 class ConfusionMatrix:
     """Counts pixels by truth (rows) and prediction (columns), on the device of its inputs."""
@@ -26,10 +28,15 @@ class ConfusionMatrix:
             )
         if labels.numel() == 0:
             return
-        counts = self._count(prediction.flatten(), labels.to(prediction.device).flatten())
-        self.matrix = self.matrix.to(counts.device) + counts
+        labels = labels.to(prediction.device)
+        # On a CPU, pieces that stay in the cache over the several passes.
+        size = labels.numel() if labels.is_cuda else max(CPU_PIECE, 16 * self.matrix.numel())
+        pieces = zip(prediction.flatten().split(size), labels.flatten().split(size), strict=True)
+        scratch = labels.new_empty(2, min(size, labels.numel()), dtype=torch.int32)
+        counts = (self._count(*piece, scratch) for piece in pieces)
+        self.matrix = sum(counts, self.matrix.to(labels.device))
 
-    def _count(self, prediction: Tensor, labels: Tensor) -> Tensor:
+    def _count(self, prediction: Tensor, labels: Tensor, scratch: Tensor) -> Tensor:
         classes = self.num_classes
         bounds = torch.stack([bound.long() for x in (labels, prediction) for bound in x.aminmax()])
         first_row, last_row, first_column, last_column = bounds.tolist()
@@ -43,8 +50,8 @@ class ConfusionMatrix:
             first_row, rows = 0, classes
 
         # Ignored pixels get a row of their own: dropping it is cheaper than masking them.
-        narrow = torch.int16 if rows * classes < 2**15 else torch.int32
-        cells = torch.add(prediction.to(narrow), labels.to(narrow), alpha=classes)
+        cells, truth = scratch[:, : len(labels)]
+        cells.copy_(prediction).add_(truth.copy_(labels), alpha=classes)
         if first_row:
             cells -= first_row * classes
         counts = torch.bincount(cells, minlength=rows * classes).view(rows, classes)

@@ -56,7 +56,7 @@ class TrainConfig(Section):
 class IsdaConfig(Section):
     strength: Literal["auto"] | NonNegativeFloat = "auto"
     """The final λ; 0 is off. `auto` sets it for each class, so that its shifts average `margin`."""
-    margin: NonNegativeFloat = 3.0
+    margin: NonNegativeFloat = 2.5
     """The final mean shift under `auto`, in logits."""
     covariance: Literal["full", "diagonal"] = "full"
     """The kind of covariance kept per class."""

@@ -54,7 +54,7 @@ class ISDALoss(nn.Module):
         ignore_index: int = 255,
         align_corners: bool = False,
         weight: Tensor | Sequence[float] | None = None,
-        margin: float = 3.0,
+        margin: float = 2.5,
         backend: Backend = "auto",
     ) -> None:
         super().__init__()

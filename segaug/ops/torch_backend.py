@@ -2,7 +2,7 @@
 
 This is the definition that the Triton kernel is held to. A tile's logits are
 `rows @ source @ columnsᵀ`, so its gradient `g` returns to the source as `rowsᵀ @ g @ columns`.
-Classes are the outermost axis: every reduction over them is then a sum of whole vectors.
+A tile is (images, classes, pixels): every reduction over classes is then a sum of whole vectors.
 """
 
 import math
@@ -14,7 +14,7 @@ from torch import Tensor
 from segaug.ops.bilinear import Band, bands
 from segaug.ops.problem import Problem, Sums
 
-CPU_TILE = 1 << 19  # Logits per tile.
+CPU_TILE = 1 << 19  # Logits per tile and thread.
 GPU_TILE = 1 << 23  # Larger, since every launch costs.
 LOG2_E = math.log2(math.e)  # On AMD processors, torch's exp2 is four times as fast as its exp.
 
@@ -35,21 +35,21 @@ def compute(problem: Problem) -> Sums:
 
     for images, rows, columns in _tiles(problem, dtype):
         # Labels are sorted out as floats, which torch vectorises; its boolean kernels are scalar.
-        values = _dense(labels[images, rows.target, columns.target], dtype).view(1, -1)
+        values = _dense(labels[images, rows.target, columns.target], dtype).flatten(1)[:, None]
         weight = torch.ne(values, problem.ignore_index, out=torch.empty_like(values))
         extremes += values.mul_(weight).aminmax()
         target = values.clamp_(0, classes - 1).long()
         if problem.weight is not None:
-            weight *= problem.weight.index_select(0, target[0])
+            weight *= problem.weight.expand(len(target), 1, -1).gather(2, target)
 
         source = (images, slice(None), rows.source, columns.source)
-        tile = _upsample(logits[source].transpose(0, 1), rows, columns, dtype)
-        z = tile.view(classes, -1)
+        tile = _upsample(logits[source], rows, columns, dtype)
+        z = tile.flatten(2)
         if shifts is not None:
-            z += shifts.gather(1, target.expand_as(z))
-        z -= z.amax(0)
-        true_logit = z.gather(0, target)
-        total = z.mul_(LOG2_E).exp2_().sum(0, keepdim=True)
+            z += shifts.expand(len(z), -1, -1).gather(2, target.expand_as(z))
+        z -= z.amax(1, keepdim=True)
+        true_logit = z.gather(1, target)
+        total = z.mul_(LOG2_E).exp2_().sum(1, keepdim=True)
         losses = total.log().sub_(true_logit).mul_(weight)
         loss = losses.sum()
         if loss.is_cuda or loss.isnan():  # Under an ignored label even a NaN counts for nothing.
@@ -59,10 +59,11 @@ def compute(problem: Problem) -> Sums:
             continue
 
         z *= torch.div(weight, total, out=total)
-        z.scatter_add_(0, target, weight.neg_())
+        z.scatter_add_(1, target, weight.neg_())
         if shifts_gradient is not None:
-            shifts_gradient.scatter_add_(1, target.expand_as(z), z.double())
-        gradient[source].add_(_to_source(tile, rows, columns).transpose(0, 1))
+            by_class = _dense(z.transpose(0, 1), torch.float64).flatten(1)
+            shifts_gradient.scatter_add_(1, target.view(1, -1).expand_as(by_class), by_class)
+        gradient[source].add_(_to_source(tile, rows, columns))
 
     loss, weight = torch.stack(sums).view(-1, 2).sum(0)
     lowest, highest = torch.stack(extremes).aminmax()
@@ -80,7 +81,9 @@ def _tiles(problem: Problem, dtype: torch.dtype) -> product:
     # Resizing a tile costs in proportion to its width; without it, whole rows are quickest.
     tile_width = min(width, pixels if (h, w) == (height, width) else min(math.isqrt(pixels), 160))
     tile_height = min(height, max(pixels // tile_width, 1))
-    tile_images = max(pixels // (tile_height * tile_width), 1)
+    # With an image for each thread, a thread's share of the tile stays in its own cache.
+    threads = torch.get_num_threads() if device.type == "cpu" else 1
+    tile_images = threads * max(pixels // (tile_height * tile_width), 1)
     return product(
         [slice(first, first + tile_images) for first in range(0, batch, tile_images)],
         bands(h, height, problem.align_corners, tile_height, dtype, device),
