@@ -9,12 +9,12 @@ model:
   encoder: tu-resnet18
   options: {decoder_pyramid_channels: 64, decoder_segmentation_channels: 64}
 train:
-  steps: 2400
+  steps: 1600
   batch_size: 8
   crop: 128
   scale: [0.4, 0.8]
   lr: 0.002
-  validate_every: 1200
+  validate_every: 800
   checkpoint_every: 200
 loss:
   weight_power: 0.4
