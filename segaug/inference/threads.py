@@ -19,7 +19,7 @@ def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterato
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) > threads:
+            if len(pending) > 2 * threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

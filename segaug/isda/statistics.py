@@ -11,6 +11,7 @@ from segaug.ops.replay import Replay
 
 MAX_COVARIANCE_BYTES = 4 << 30
 PRODUCTS_BYTES = 16 << 20
+STRIP = 128
 LARGEST_NORM = 1e15  # Sums of squares of such features still fit in float32.
 
 
@@ -115,7 +116,7 @@ class ClassStatistics(nn.Module):
         if rows.device.type == "cpu":
             owners, lengths = classes.unique_consecutive(return_counts=True)
             for owner, blocks in zip(owners.tolist(), rows.split(lengths.tolist()), strict=True):
-                self.covariance[owner].addmm_(blocks.flatten(0, 1).T, blocks.flatten(0, 1))
+                _add_symmetric(self.covariance[owner], blocks.flatten(0, 1))
             return
         at_once = max(PRODUCTS_BYTES // self.covariance[0].nbytes, 1)
         for owners, blocks in zip(classes.split(at_once), rows.split(at_once), strict=True):
@@ -138,3 +139,11 @@ class ClassStatistics(nn.Module):
             else:
                 self.follow(own.device, (stored if name == "mean" else self.mean).dtype)
                 getattr(self, name).copy_(stored)
+
+
+def _add_symmetric(total: Tensor, rows: Tensor) -> None:
+    """Add `rowsᵀ rows` to a symmetric `total`, computing little more than its upper half."""
+    for first in range(0, len(total), STRIP):
+        strip, below = slice(first, first + STRIP), slice(first + STRIP, None)
+        total[strip, first:].addmm_(rows[:, strip].T, rows[:, first:])
+        total[below, strip] = total[strip, below].T

@@ -121,7 +121,7 @@ def _stop_workers() -> None:
 
 
 def _train(config: Config, cores: int) -> Outcome:
-    torch.set_num_threads(max(cores, 1))
+    torch.set_num_threads(max(min(cores, torch.get_num_threads()), 1))
     if config.train.workers is None and config.device != "cpu" and torch.cuda.is_available():
         config = override(config, [f"train.workers={min(max(cores - 1, 0), 12)}"])
     metrics = train(config)

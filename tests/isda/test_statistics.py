@@ -62,6 +62,18 @@ def test_a_large_batch_is_sampled_evenly(device):
     assert criterion.statistics.mean[:, 0].tolist() == pytest.approx([0, 1, 2, 3], abs=0.06)
 
 
+def test_wide_features(device):
+    features, criterion = (
+        torch.randn(500, 300, device=device),
+        ISDALoss(nn.Linear(300, 2).to(device), 1, memory=None),
+    )
+    for part in features.chunk(2):
+        feed(criterion, part, torch.zeros(250).long())
+    torch.testing.assert_close(
+        criterion.statistics.covariance[0], torch.cov(features.T, correction=0)
+    )
+
+
 def test_halving_a_parent_module_spares_the_statistics(criterion):
     nn.Sequential(criterion).half()
     assert criterion.statistics.covariance.dtype == torch.float32
