@@ -6,15 +6,15 @@ model:
   arch: fpn
   encoder: tu-resnet18
 train:
-  steps: 2000
+  steps: 1500
   batch_size: 12
   crop: 512
   scale: [1.2, 2.4]
   color_jitter: 0.3
   lr: 0.002
   weight_decay: 0.05
-  validate_every: 1000
-  checkpoint_every: 1000
+  validate_every: 750
+  checkpoint_every: 750
 loss:
   weight_power: 0.3
 eval:
