@@ -55,9 +55,9 @@ class TrainConfig(Section):
 
 class IsdaConfig(Section):
     strength: Literal["auto"] | NonNegativeFloat = "auto"
-    """The final λ; 0 is off. `auto` sets it for each class, so that its shifts average `margin`."""
+    """The final λ; 0 is off. `auto` sets it for each class, from `margin` and the model's fit."""
     margin: NonNegativeFloat = 2.5
-    """The final mean shift under `auto`, in logits."""
+    """The largest mean shift under `auto`, in logits."""
     covariance: Literal["full", "diagonal"] = "full"
     """The kind of covariance kept per class."""
     memory: float | None = Field(50, ge=1)

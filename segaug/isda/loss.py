@@ -34,13 +34,13 @@ class ISDALoss(nn.Module):
         classifier: The layer that turns features into logits. It is read, not owned.
         total_steps: λ rises evenly to its final value over this many training calls.
         strength: The final λ; at 0 this is cross-entropy. `auto` sets each class's λ so that
-            its shifts average `margin`, whatever the width and scale of the features, and sends
-            no gradient through them.
+            its shifts average up to `margin`, whatever the width and scale of the features. It
+            holds back until every class is learned, and sends no gradient through the shifts.
         covariance: `full` or `diagonal`.
         memory: Old features fade over about this many calls; None keeps all history.
         balance: Multiplies a class's λ in proportion to its pixel share to the power `−balance`.
         weight: (C,) class weights, as in `F.cross_entropy`.
-        margin: The final mean shift under `auto`, in logits.
+        margin: The largest mean shift under `auto`, in logits.
     """
 
     def __init__(
@@ -215,7 +215,12 @@ class ISDALoss(nn.Module):
         weight, statistics = self._weight(), self.statistics
         with torch.autocast(weight.device.type, enabled=False):
             variances = margin_variances(weight, statistics.covariance, classes)
-            return variances, self.strength.halves(self.step, variances, statistics.seen, classes)
+            bias = self.classifier.bias
+            bias = None if bias is None else bias.detach().to(weight.dtype)
+            centres = F.linear(statistics.mean, weight.detach(), bias)
+            return variances, self.strength.halves(
+                self.step, variances, classes, statistics.seen, centres
+            )
 
     def _weight(self) -> Tensor:
         weight = self.classifier.weight

@@ -9,6 +9,9 @@ from torch import Tensor
 
 # In squared logits. It keeps `auto` from magnifying a class that has next to no variance.
 LEAST_VARIANCE = 0.01
+# In logits. A margin erases a class that is not yet learned, so `auto` asks no more than the
+# weakest class leads its rivals by beyond this.
+LEAST_LEAD = 2.0
 STRAY_SHARE = 0.02  # Of the share that a class would have if all were equally common.
 
 
@@ -38,17 +41,26 @@ class Strength:
         return self.final != "auto"
 
     def level(self, step: int) -> float:
-        """λ at this call or, under `auto`, the mean shift at this call."""
+        """λ at this call or, under `auto`, the largest mean shift at this call."""
         final = self.margin if self.final == "auto" else self.final
         return final * min(step / self.total_steps, 1)
 
-    def halves(self, step: int, variances: Tensor, seen: Tensor, classes: Tensor | slice) -> Tensor:
-        """λ/2 (K, 1) of K `classes`, from their `margin_variances` (K, C) and all counts (C,)."""
+    def halves(
+        self, step: int, variances: Tensor, classes: Tensor | slice, seen: Tensor, centres: Tensor
+    ) -> Tensor:
+        """λ/2 (K, 1) of K `classes`, from their `margin_variances` (K, C).
+
+        `seen` (C,) counts each class's pixels, and `centres` (C, C) are its mean logits.
+        """
         if self.final == "auto":
             # Classes that do not occur lie far away, and would use up the margin.
             presence = _commonness(seen).clamp(0.01, 1).to(variances.dtype)
-            mean = variances @ presence / (presence.sum() - presence[classes])
-            halves = self.level(step) / (mean + LEAST_VARIANCE)
+            rivals = presence.sum() - presence
+            leads = (centres.diagonal()[:, None] - centres) @ presence / rivals
+            weakest = leads.where(presence == 1, torch.inf).min()
+            affordable = ((weakest - LEAST_LEAD) / max(self.margin, 1e-6)).clamp(0.1, 1)
+            mean = variances @ presence / rivals[classes]
+            halves = self.level(step) * affordable / (mean + LEAST_VARIANCE)
         else:
             halves = variances.new_full((len(variances),), self.level(step) / 2)
         if self.balance:

@@ -129,6 +129,13 @@ def trained(covariance="full", classes=4, width=3, **settings):
     return criterion, features, labels
 
 
+def learned(classifier, labels, lead):
+    """Features whose own logit is `lead` above the others."""
+    return (
+        F.one_hot(labels, len(classifier.weight)) * lead
+    ).float() @ classifier.weight.detach().pinverse().T
+
+
 def pair_shifts(criterion, y):
     """λ/2 (w_j − w_k)ᵀ Σ_y (w_j − w_k), indexed [k, j]."""
     w, covariance = criterion.classifier.weight, criterion.statistics.covariance[y].clone()
@@ -137,22 +144,38 @@ def pair_shifts(criterion, y):
     return criterion.class_strengths()[y] / 2 * (differences @ covariance * differences).sum(2)
 
 
-@pytest.mark.parametrize(("covariance", "width"), [("full", 4), ("full", 300), ("diagonal", 300)])
+@pytest.mark.parametrize(("covariance", "width"), [("full", 6), ("full", 300), ("diagonal", 300)])
 def test_auto_gives_one_margin_at_any_width_and_no_gradient(covariance, width):
     classifier, features = nn.Linear(width, 5), 30 * torch.randn(200, width)
     criterion = ISDALoss(classifier, 2, covariance=covariance, margin=3)
-    criterion(classifier(features), torch.arange(200) % 5, features)
+    labels = torch.arange(200) % 5
+    features += learned(classifier, labels, lead=100)
+    criterion(classifier(features), labels, features)
     table = criterion.table()
     assert (table.sum(1) / 4).tolist() == pytest.approx([1.5] * 5, rel=1e-3)
     close(table[2], pair_shifts(criterion, 2)[2], 1e-3)
     assert not table.requires_grad
 
 
+@pytest.mark.parametrize(("lead", "expected"), [(0, 0.3), (3, 1), (4, 2), (9, 3)])
+def test_auto_asks_no_more_than_the_weakest_class_can_afford(lead, expected):
+    classifier, labels = nn.Linear(8, 3, bias=False), torch.arange(3).repeat(200)
+    noise = 10 * torch.randn(300, 8)
+    features = torch.cat([noise, -noise]) + learned(
+        classifier, labels, torch.tensor([20, lead, 20])
+    )
+    criterion = ISDALoss(classifier, 1, margin=3)
+    criterion(classifier(features), labels, features)
+    assert (criterion.table().sum(1) / 2).tolist() == pytest.approx([expected] * 3, rel=0.01)
+
+
 def test_auto_spends_its_margin_on_classes_that_occur():
     classifier, features = nn.Linear(8, 6), 10 * torch.randn(300, 8)
     classifier.weight.data[3:] *= 2
     criterion = ISDALoss(classifier, 1, margin=3)
-    criterion(classifier(features), torch.arange(300) % 3, features)
+    labels = torch.arange(300) % 3
+    features += learned(classifier, labels, lead=100)
+    criterion(classifier(features), labels, features)
     assert (criterion.table()[:3, :3].sum(1) / 2).tolist() == pytest.approx([3] * 3, rel=0.1)
 
 
