@@ -198,8 +198,11 @@ types = dict.fromkeys(kernel.arg_names, "*fp32") | dict.fromkeys(constants, "con
     strides=("i32",) * 4, source_shape=("i32",) * 3, target_shape=("i32",) * 2,
     ignore_index="i32", table_copies="i32",
 )
-source = triton.compiler.ASTSource(kernel, types, constants)
-print(triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["ptx"])
+for absent in ([], ["table_gradient"], ["table", "table_gradient", "weight"]):
+    source = triton.compiler.ASTSource(
+        kernel, types | dict.fromkeys(absent, "constexpr"), constants | dict.fromkeys(absent)
+    )
+    print(triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["ptx"])
 """
 
 
@@ -208,4 +211,4 @@ def test_the_kernel_compiles_for_sm_90(tmp_path):
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-c", COMPILE_FOR_HOPPER]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert ".target sm_90" in result.stdout, result.stderr
+    assert result.stdout.count(".target sm_90") == 3, result.stderr
