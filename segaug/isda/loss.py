@@ -18,7 +18,7 @@ from segaug.ops import Backend, loss_sums, mean_of
 from segaug.ops.eager import eager
 from segaug.ops.labels import are_soft, class_indices, first_stray, present_classes
 from segaug.ops.loss import as_maps, class_weights, upsample
-from segaug.ops.ranks import sum_over_ranks, world_size
+from segaug.ops.ranks import mean_over_ranks, world_size
 from segaug.ops.strays import report_stray
 
 # Up to this many numbers, every class's row is computed rather than asking which are needed.
@@ -157,7 +157,7 @@ class ISDALoss(nn.Module):
             loss, weight = loss_sums(logits, labels, table, self.weight, *settings)
         if self.training and world_size() > 1:
             # DDP averages gradients, so each rank divides by its even share of the whole weight.
-            weight = sum_over_ranks(weight.clone()) / world_size()
+            weight = mean_over_ranks(weight)
         return mean_of(loss, weight)
 
     @eager

@@ -13,3 +13,8 @@ def sum_over_ranks(tensor: Tensor) -> Tensor:
     if world_size() > 1:
         dist.all_reduce(tensor)
     return tensor
+
+
+def mean_over_ranks(tensor: Tensor) -> Tensor:
+    """The mean of `tensor` over all ranks. `tensor` itself stays as it is."""
+    return sum_over_ranks(tensor.clone()) / world_size()

@@ -13,7 +13,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from segaug.config import Config
 from segaug.files import atomic_write
-from segaug.ops.ranks import sum_over_ranks
+from segaug.ops.ranks import mean_over_ranks
 from segaug.run import Run
 from segaug.training.cluster import Cluster
 from segaug.training.observer import Observer
@@ -82,7 +82,7 @@ class Journal:
         entries, figures = zip(*self._waiting, strict=True)
         self._waiting = []
         values = torch.stack([value.float() for step in figures for value in step.values()])
-        values = sum_over_ranks(values.view(len(entries), -1)) / self.cluster.size
+        values = mean_over_ranks(values.view(len(entries), -1))
         values, arrival = values.to("cpu", non_blocking=True), None
         if self.cluster.device.type == "cuda":
             arrival = torch.cuda.current_stream().record_event()

@@ -10,7 +10,7 @@ from segaug.isda import ISDALoss
 from segaug.models import Segmenter
 from segaug.ops import loss_sums, mean_of
 from segaug.ops.loss import upsample
-from segaug.ops.ranks import sum_over_ranks, world_size
+from segaug.ops.ranks import mean_over_ranks
 
 
 class Teacher(nn.Module):
@@ -47,7 +47,7 @@ class Teacher(nn.Module):
         """
         settings = self.ignore_index, criterion.align_corners, criterion.backend
         total, _ = loss_sums(logits, labels, None, criterion.weight, *settings)
-        loss = mean_of(total, sum_over_ranks(valid.sum()) / world_size())
+        loss = mean_of(total, mean_over_ranks(valid.sum()))
         if self.semi.consistency:
             size = logits.shape[2:]
             mask = nn.functional.interpolate((labels != self.ignore_index)[:, None].float(), size)
