@@ -15,16 +15,27 @@ def learning_rate(train: TrainConfig, step: int) -> float:
     return train.lr * ((train.steps - step) / (train.steps - warmup)) ** train.decay_power
 
 
+def _as_stored(tensor: Tensor) -> Tensor:
+    """A channels-last kernel as a contiguous view.
+
+    On a CPU, torch's fused update copies any other gradient, which takes longer than the update.
+    """
+    return tensor.permute(0, 2, 3, 1) if tensor.ndim == 4 else tensor
+
+
 class Optimiser:
     """A fused update that skips itself, on the device, when a gradient is not finite."""
 
     def __init__(self, model: Segmenter, train: TrainConfig, precision: torch.dtype) -> None:
         self.train = train
-        trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        self.views = {p: _as_stored(p.detach()) for p in model.parameters() if p.requires_grad}
         encoder = set(model.encoder.parameters())
         groups = [
-            {"params": [p for p in trainable if p in encoder], "scale": train.encoder_lr_scale},
-            {"params": [p for p in trainable if p not in encoder], "scale": 1.0},
+            {
+                "params": [view for p, view in self.views.items() if (p in encoder) == in_encoder],
+                "scale": scale,
+            }
+            for in_encoder, scale in ((True, train.encoder_lr_scale), (False, 1.0))
         ]
         self.update: torch.optim.Optimizer
         if train.optimizer == "adamw":
@@ -34,10 +45,10 @@ class Optimiser:
                 groups, momentum=0.9, weight_decay=train.weight_decay, fused=True
             )
             # Left to itself, fused SGD keeps uninitialised momenta if its first step is skipped.
-            for parameter in trainable:
-                self.update.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+            for view in self.views.values():
+                self.update.state[view]["momentum_buffer"] = torch.zeros_like(view)
         # Only float16 needs the scaling, but the skipping serves every precision.
-        device = trainable[0].device.type
+        device = model.mean.device.type
         if precision == torch.float16:
             self.scaler = torch.amp.GradScaler(device)
         else:
@@ -53,6 +64,9 @@ class Optimiser:
         rate = learning_rate(self.train, step)
         for group in self.update.param_groups:
             group["lr"] = rate * group["scale"]
+        for parameter, view in self.views.items():
+            view.grad = None if parameter.grad is None else _as_stored(parameter.grad)
+            parameter.grad = None
         self.scaler.step(self.update)
         self.scaler.update()
         self.update.zero_grad()
