@@ -7,7 +7,8 @@ import segaug
 
 # From the top down. A module may import from its own layer and from those below it.
 LAYERS = ["__main__", "cli", "report", "training", "evaluation", "inference", "models", "data"]
-LAYERS += ["run", "devices", "config", "files", "errors", "isda", "mixing", "metrics", "ops"]
+LAYERS += ["run", "devices", "config", "files", "threads", "phrases", "errors"]
+LAYERS += ["isda", "mixing", "metrics", "ops"]
 
 
 def test_imports_point_only_down():

@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich.progress import Progress
 from rich.table import Column, Table
 
-from segaug.cli.console import ConfigAndSettings, JsonFile, config_from, console
+from segaug.cli.console import ConfigAndSettings, JsonFile, config_from, console, progress
 from segaug.errors import UserError
 from segaug.files import write_json
+from segaug.phrases import counted
 
 if TYPE_CHECKING:
     from segaug.data import ClassMap, Survey
@@ -25,15 +25,13 @@ def check(words: ConfigAndSettings = None, json_file: JsonFile = None, sheet: Sh
     config = config_from(words)
     from segaug.data import check_dataset, open_dataset
     from segaug.data.sheet import save_contact_sheet
-    from segaug.data.values import counted
 
     dataset = open_dataset(config.data)
     if json_file and dataset.holds(json_file):
         raise UserError(f"{json_file} is part of the data. Give --json another file.")
     console.print("\n".join(dataset.notes))
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task("Checking", total=sum(map(len, dataset.parts.values())))
-        survey = check_dataset(dataset, lambda: progress.advance(task))
+    with progress("Checking", dataset.image_count) as advance:
+        survey = check_dataset(dataset, advance)
 
     splits = ", ".join(f"{tally.images:,} {name}" for name, tally in survey.splits.items())
     console.print(f"{counted(survey.images, 'image')}: {splits}.")

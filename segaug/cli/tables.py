@@ -6,6 +6,7 @@ from rich import box
 from rich.table import Table
 
 from segaug.cli.console import console
+from segaug.phrases import counted
 
 
 def print_scores(metrics: dict[str, Any]) -> None:
@@ -15,10 +16,9 @@ def print_scores(metrics: dict[str, Any]) -> None:
     if "category_iou" in metrics:
         means = metrics["category_miou"], metrics.get("category_miiou")
         _print_table("category", metrics["category_iou"], metrics.get("category_iiou"), means)
-    count = len(metrics["images"])
     console.print(
         f"mIoU {_percent(metrics['miou'])}, pixel accuracy {_percent(metrics['pixel_accuracy'])}, "
-        f"on {count:,} image{'' if count == 1 else 's'}"
+        f"on {counted(len(metrics['images']), 'image')}"
     )
 
 

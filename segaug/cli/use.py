@@ -1,18 +1,17 @@
 """The commands that use a trained run, or score what one has predicted."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from segaug.cli.console import JsonFile, RunFolder, Settings, console
+from segaug.cli.console import JsonFile, RunFolder, Settings, console, progress
 from segaug.cli.tables import print_scores
 from segaug.config import load_config
 from segaug.config.model import Format
 from segaug.errors import UserError
 from segaug.files import write_json
+from segaug.phrases import counted
 from segaug.run import Run
 
 
@@ -26,7 +25,7 @@ def evaluate(run: RunFolder, settings: Settings = None, json_file: JsonFile = No
     from segaug.inference import load
 
     predictor = load(run, overrides=overrides)
-    with _progress("Evaluating", len(dataset.split(split))) as advance:
+    with progress("Evaluating", len(dataset.split(split))) as advance:
         scores = evaluate_model(predictor, dataset, split, advance)
     _report(scores.to_json(), dataset.notes, json_file)
 
@@ -53,9 +52,9 @@ def predict(
     from segaug.inference import load
 
     predictor, count = load(run, overrides=settings or []), len(job.samples)
-    with _progress("Predicting", count) as advance:
+    with progress("Predicting", count) as advance:
         job.run(predictor, advance)
-    console.print(f"Wrote {count:,} prediction{'' if count == 1 else 's'} to {job.out}")
+    console.print(f"Wrote {counted(count, 'prediction')} to {job.out}")
 
 
 def score(
@@ -75,7 +74,7 @@ def score(
     from segaug.evaluation import data_for_predictions, score_predictions
 
     dataset, split = data_for_predictions(predictions, config.data)
-    with _progress("Scoring", len(dataset.split(split))) as advance:
+    with progress("Scoring", len(dataset.split(split))) as advance:
         scores = score_predictions(predictions, dataset, split, train_ids, advance)
     _report(scores.to_json(), dataset.notes, json_file)
 
@@ -102,12 +101,3 @@ def _report(metrics: dict[str, Any], notes: list[str], json_file: Path | None) -
     print_scores(metrics)
     if json_file:
         write_json(json_file, metrics)
-
-
-@contextmanager
-def _progress(description: str, total: int) -> Iterator[Callable[[], None]]:
-    from rich.progress import Progress
-
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task(description, total=total)
-        yield lambda: bar.advance(task)

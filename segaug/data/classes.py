@@ -16,14 +16,13 @@ from segaug.data.values import (
     black_and_white,
     code_of,
     count_values,
-    counted,
     grey,
     rgb_of,
-    some,
     spell,
     spell_all,
 )
 from segaug.errors import UserError
+from segaug.phrases import counted, some
 
 
 class ClassMap:

@@ -14,8 +14,8 @@ from segaug.data.mapping import decide_classes, match_categories
 from segaug.data.reading import read_image
 from segaug.data.sample import UNSPLIT, Layout, Sample, with_unique_names
 from segaug.data.splits import hold_out, thin_out
-from segaug.data.values import counted
 from segaug.errors import UserError
+from segaug.phrases import counted
 
 
 def open_dataset(data: DataConfig) -> "Dataset":
@@ -61,6 +61,10 @@ class Dataset:
         if self.held_out and parts["val"] == parts["train"]:
             del parts["val"]
         return parts | ({"unlabelled": self.unlabelled} if self.unlabelled else {})
+
+    @property
+    def image_count(self) -> int:
+        return sum(map(len, self.parts.values()))
 
     def split(self, name: str) -> Sequence[Sample]:
         """The samples of "train", "val", "test" or another split; "all" is every labelled one."""

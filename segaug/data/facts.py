@@ -5,7 +5,6 @@ import json
 import os
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -16,11 +15,10 @@ from segaug.data.reading import open_mask, read_image
 from segaug.data.sample import Sample
 from segaug.data.values import black_and_white, count_values, grey
 from segaug.errors import UserError
+from segaug.threads import in_threads
 
 _DATABASE = "checked-1.sqlite"  # The number changes whenever a file would give other facts.
 _CHUNK = 256
-# Decoders release the GIL. More threads would hold too many large images at once.
-_THREADS = min(8, os.cpu_count() or 1)
 
 Item = TypeVar("Item")
 
@@ -101,13 +99,13 @@ def _remembered(
         except UserError as error:
             return UserError(str(error))  # Without the traceback, which holds the pixels.
 
-    with closing(_connect()) as database, ThreadPoolExecutor(_THREADS) as pool:
+    with closing(_connect()) as database:
         for start in range(0, len(items), _CHUNK):
             chunk = items[start : start + _CHUNK]
             keys = [hashlib.sha256(os.fsencode(key(item))).digest()[:16] for item in chunk]
             known = _recall(database, keys)
             new = {key: item for key, item in zip(keys, chunk, strict=True) if key not in known}
-            found = dict(zip(new, pool.map(attempt, new.values()), strict=True))
+            found = dict(zip(new, in_threads(attempt, new.values()), strict=True))
             _store(database, {k: v for k, v in found.items() if not isinstance(v, UserError)})
             yield from map((known | found).get, keys)
 

@@ -5,8 +5,9 @@ from itertools import pairwise
 from segaug.config.data import RawValue
 from segaug.data.census import Census
 from segaug.data.class_files import Row
-from segaug.data.values import code_of, some
+from segaug.data.values import code_of
 from segaug.errors import UserError
+from segaug.phrases import some
 
 Entries = list[tuple[str, list[RawValue]]]
 """Names, which may repeat, with their raw values."""

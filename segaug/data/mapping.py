@@ -14,10 +14,11 @@ from segaug.data.class_files import Row, read_class_file
 from segaug.data.classes import ClassMap
 from segaug.data.guessing import Entries, from_masks, from_rows
 from segaug.data.sample import Layout
-from segaug.data.values import some, spell_all
+from segaug.data.values import spell_all
 from segaug.errors import UserError
+from segaug.phrases import some
 
-_BACKGROUND = "background"
+BACKGROUND = "background"
 _IGNORED_NAMES = ("__ignore__", "_ignore_")  # labelme's.
 _VOID_NAMES = ("void", "unlabeled", "unlabelled", "ignore")
 
@@ -69,7 +70,7 @@ def match_categories(layout: Layout, classes: ClassMap) -> dict[int | None, int]
     if layout.kind != "coco":
         return {}
     by_name = {name: label for label, name in enumerate(classes.names)}
-    by_name = {_plain(name): label for name, label in by_name.items()} | by_name
+    by_name = {plain_name(name): label for name, label in by_name.items()} | by_name
     # An id alone is trusted only where no name could stand for it: ignored, merged or unnamed.
     by_id = dict.fromkeys(classes.ignore, classes.ignore_index)
     for label, (name, raws) in enumerate(classes.values.items()):
@@ -77,7 +78,7 @@ def match_categories(layout: Layout, classes: ClassMap) -> dict[int | None, int]
             by_id |= dict.fromkeys(raws, label)
     labels: dict[int | None, int] = {}
     for name, (id_,) in _with_unique_names(_coco_entries(layout)):
-        found = by_name.get(name, by_name.get(_plain(name), by_id.get(id_)))
+        found = by_name.get(name, by_name.get(plain_name(name), by_id.get(id_)))
         if found is None:
             raise UserError(
                 f"The COCO category {name} (id {id_}) is none of the classes "
@@ -89,9 +90,9 @@ def match_categories(layout: Layout, classes: ClassMap) -> dict[int | None, int]
     return labels
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     """Tools spell the background in several ways."""
-    return _BACKGROUND if name.strip("_").lower() == _BACKGROUND else name
+    return BACKGROUND if name.strip("_").lower() == BACKGROUND else name
 
 
 def _declared(data: DataConfig, layout: Layout) -> tuple[list[Row], str]:
@@ -150,10 +151,10 @@ def _cityscapes_entries() -> Entries:
 def _coco_entries(layout: Layout) -> Entries:
     """The background, then the categories by id."""
     named = layout.categories
-    own = [id_ for id_, name in named.items() if _plain(name) == _BACKGROUND]
+    own = [id_ for id_, name in named.items() if plain_name(name) == BACKGROUND]
     background = own[0] if own else max(named) + 1 if 0 in named else 0
     others: Entries = [(name, [id_]) for id_, name in named.items() if id_ != background]
-    return [(named.get(background, _BACKGROUND), [background]), *others]
+    return [(named.get(background, BACKGROUND), [background]), *others]
 
 
 def _select(
@@ -162,7 +163,7 @@ def _select(
     """The entries with these names, in their order, and the values of all others."""
     known = dict(_with_unique_names(entries))
     if keep_first and entries[0][0] not in names:
-        names = [entries[0][0], *(name for name in names if _plain(name) != _BACKGROUND)]
+        names = [entries[0][0], *(name for name in names if plain_name(name) != BACKGROUND)]
     if unknown := [name for name in names if name not in known and name not in _IGNORED_NAMES]:
         raise UserError(
             f"data.classes names {some(unknown)}, unknown to {source} ({some(list(known), 12)}). "

@@ -1,11 +1,12 @@
 """The raw values of masks, numbers and colours alike: counting them and naming them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import cv2
 import numpy as np
 
 from segaug.config.data import RawValue
+from segaug.phrases import some
 
 
 def as_codes(raw: np.ndarray) -> np.ndarray:
@@ -59,13 +60,3 @@ def spell_all(values: Iterable[RawValue]) -> str:
         else:
             runs.append([value])
     return some([f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in runs], limit=12)
-
-
-def some(items: Sequence[object], limit: int = 3) -> str:
-    """The first few items, and how many more there are."""
-    rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
-    return ", ".join(map(str, items[:limit])) + rest
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -65,12 +65,9 @@ def from_label_ids(stretches: Stretches, path: Path) -> Stretches:
     if np.all((ids < len(EVALUATED)) | (ids == 255)):
         # 0 to 18 are label ids too, so it takes the truth to tell which was meant.
         columns, counted = _COLUMN_OF_ID.take(ids, mode="clip"), truth != 255
-        fits_better = stretches.pixels(counted & (ids == truth)) > stretches.pixels(
-            columns == truth
-        )
-        mostly_void = 2 * stretches.pixels(counted & (columns == _NO_CLASS)) > stretches.pixels(
-            counted
-        )
+        pixels = stretches.pixels
+        fits_better = pixels(counted & (ids == truth)) > pixels(columns == truth)
+        mostly_void = 2 * pixels(counted & (columns == _NO_CLASS)) > pixels(counted)
         if fits_better or mostly_void:
             raise UserError(
                 f"{path} holds train ids (0 to 18) where label ids (0 to 33) are due. Write label "

@@ -10,7 +10,7 @@ from segaug.errors import UserError
 from segaug.evaluation.counting import Stretches
 from segaug.evaluation.scores import Scores
 from segaug.evaluation.truth import Truth
-from segaug.inference.threads import in_threads
+from segaug.threads import in_threads
 
 if TYPE_CHECKING:
     from segaug.inference import Predictor

@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from segaug.data import ClassMap, Dataset, Sample, list_images, read_mask
-from segaug.data.values import some
 from segaug.errors import UserError
 from segaug.evaluation import cityscapes
 from segaug.evaluation.counting import Stretches
 from segaug.evaluation.scores import Scores
 from segaug.evaluation.truth import Truth
 from segaug.inference import coco
-from segaug.inference.threads import in_threads
+from segaug.phrases import some
+from segaug.threads import in_threads
 
 _CITYSCAPES_FRAME = re.compile(r".+?_\d{6}_\d{6}")
 

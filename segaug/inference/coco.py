@@ -13,6 +13,7 @@ from segaug.config import DataConfig
 from segaug.data import ClassMap, Sample
 from segaug.data.layouts.coco import coco_files_among
 from segaug.data.listing import list_files
+from segaug.data.mapping import BACKGROUND, plain_name
 from segaug.data.objects import Objects
 from segaug.data.reading import read_text
 from segaug.errors import UserError
@@ -27,7 +28,7 @@ def category_ids(classes: ClassMap) -> list[int]:
 
 def background(classes: ClassMap) -> int | None:
     """The class that COCO writes as the absence of any object."""
-    return 0 if classes.names[0].strip("_").lower() == "background" else None
+    return 0 if plain_name(classes.names[0]) == BACKGROUND else None
 
 
 def coco_files(data: DataConfig, images: Path) -> list[Path]:

@@ -35,9 +35,8 @@ def export_onnx(predictor: Predictor, path: Path) -> list[str]:
         raise UserError("This model.encoder takes one image size only, so it cannot be exported.")
 
     model = copy.deepcopy(predictor.model).cpu().eval()
-    reference = Predictor(
-        model, predictor.classes, EvalConfig(scales=config.scales), "cpu", torch.float32
-    )
+    plain = EvalConfig(scales=config.scales, precision="float32")
+    reference = Predictor(model, predictor.classes, plain, "cpu")
     content = _convert(_Standalone(copy.deepcopy(model), config.scales[0]), predictor.classes.names)
     _verify(content, reference)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -30,22 +30,16 @@ class Predictor:
     """Labels images of any size: whole or in windows, over scales and flips, as `config` says.
 
     It shares `model`, and leaves its weights, its mode and torch's random state as they were.
-    `precision` overrides `config.precision`.
     """
 
     def __init__(
-        self,
-        model: Segmenter,
-        classes: ClassMap,
-        config: EvalConfig,
-        device: torch.device | str,
-        precision: torch.dtype | None = None,
+        self, model: Segmenter, classes: ClassMap, config: EvalConfig, device: torch.device | str
     ) -> None:
         self.device = torch.device(device)
         self.model = model.to(self.device)
         self.classes = classes
         self.config = config.model_copy(update={"window": config.window or model.geometry.fixed})
-        self.precision = precision or choose_precision(config.precision, self.device)
+        self.precision = choose_precision(config.precision, self.device)
 
     def predict(self, image: ImageLike) -> np.ndarray:
         """Class indices (H, W) for a file, a PIL image or an RGB array (H, W, 3) of uint8."""

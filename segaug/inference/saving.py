@@ -14,7 +14,7 @@ from segaug.errors import UserError
 from segaug.files import write_json
 from segaug.inference import coco
 from segaug.inference.formats import is_prediction, write_png
-from segaug.inference.threads import in_threads
+from segaug.threads import in_threads
 
 if TYPE_CHECKING:
     from segaug.inference import Predictor

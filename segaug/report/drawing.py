@@ -17,14 +17,8 @@ from PIL import Image
 
 from segaug.files import atomic_write
 
-INK, GREY, BLUE, GREEN, RED, PURPLE = (
-    "#1c2330",
-    "#7d8695",
-    "#2563c9",
-    "#17875b",
-    "#d6403a",
-    "#7a4cc2",
-)
+INK, GREY = "#1c2330", "#7d8695"
+BLUE, GREEN, RED, PURPLE = "#2563c9", "#17875b", "#d6403a", "#7a4cc2"
 LONGEST_LABEL = 40
 
 _STYLE = {

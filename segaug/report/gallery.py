@@ -99,10 +99,8 @@ def plot_predictions(views: list[View], classes: ClassMap, path: Path) -> None:
             row[0].set_ylabel(f"mIoU {100 * view.miou:.1f}")
         for axes, title in zip(grid[0], ("Image", "Truth", "Prediction"), strict=True):
             axes.set_title(title)
-        patches, columns = (
-            [Patch(color=color) for _, color in entries],
-            math.ceil(len(names) / lines),
-        )
+        patches = [Patch(color=color) for _, color in entries]
+        columns = math.ceil(len(names) / lines)
         plot.legend(patches, names, loc="outside lower center", ncols=columns, handlelength=1)
         save_png(plot, path, dpi=110)
 

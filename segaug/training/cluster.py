@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 
 from segaug.errors import UserError
+from segaug.threads import usable_cores
 
 Result = TypeVar("Result")
 PATIENCE = timedelta(hours=6)  # The others wait while one rank checks a large data set.
@@ -53,10 +54,6 @@ class Cluster:
         if setting is not None or self.device.type == "cpu":
             return setting or 0
         return min(max(usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 2, 1), 12)
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager

@@ -15,7 +15,8 @@ from segaug.devices import choose_device
 from segaug.errors import Stopped, UserError
 from segaug.files import write_json
 from segaug.run import Run
-from segaug.training.cluster import Cluster, usable_cores
+from segaug.threads import usable_cores
+from segaug.training.cluster import Cluster
 from segaug.training.differences import Outcome, summarise
 from segaug.training.loop import train
 from segaug.training.observer import Observer

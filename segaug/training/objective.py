@@ -59,7 +59,7 @@ class Objective(nn.Module):
             raise UserError(
                 str(error).replace('covariance="diagonal"', "isda.covariance=diagonal")
             ) from None
-        self.heads = nn.ModuleList(self.criteria)
+        self.heads = nn.ModuleList(self.criteria)  # Puts their statistics into the checkpoint.
 
     def forward(self, heads: list[Head], labels: Tensor) -> Tensor:
         """The loss of all heads, for labels (N, H, W) at the model's padded size."""

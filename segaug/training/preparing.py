@@ -31,7 +31,7 @@ def prepare_data(
     dataset = opened or open_dataset(data)
     for note in dataset.notes:
         observer.note(note)
-    total = sum(map(len, dataset.parts.values()))
+    total = dataset.image_count
     survey = cluster.on_main(lambda: check_dataset(dataset, lambda: observer.checked(total)))
     survey.raise_if_bad()
     dataset.split("val")  # Raises now, not after hours, if there is nothing to validate on.

@@ -20,7 +20,7 @@ def make(arch, **settings):
     with torch.no_grad():
         for _ in range(20):  # BatchNorm's statistics bring the logits to a trained model's size.
             model(255 * torch.rand(2, 3, 32, 32))
-    return Predictor(model, CLASSES, EvalConfig(**settings), "cpu", torch.float32)
+    return Predictor(model, CLASSES, EvalConfig(precision="float32", **settings), "cpu")
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ from segaug.data.listing import comparable
 from segaug.data.objects import Objects
 from segaug.data.reading import MAX_PIXELS, read_text
 from segaug.data.sample import Layout, Sample
-from segaug.data.values import counted, some
 from segaug.errors import UserError
+from segaug.phrases import counted, some
 
 _OTHER_TASKS = frozenset({"captions", "keypoints", "panoptic", "info"})
 _MAX_CATEGORY_ID = 2**24

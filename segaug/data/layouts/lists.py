@@ -8,8 +8,8 @@ from segaug.data.layouts.words import split_named, words_of
 from segaug.data.listing import PICTURE_SUFFIXES, comparable
 from segaug.data.reading import read_text
 from segaug.data.sample import UNSPLIT, Sample
-from segaug.data.values import counted, some
 from segaug.errors import UserError
+from segaug.phrases import counted, some
 
 
 def split_lists_among(files: list[Path]) -> dict[str, Path]:
