@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from segaug.cli.console import ConfigAndSettings, Settings, config_from, console
+from segaug.cli.imports import heavy_imports
 from segaug.cli.tables import print_scores
 from segaug.config import Config, load_config
 from segaug.run import Run
@@ -48,9 +49,10 @@ def compare(
 ) -> None:
     """Train variants over several seeds: by default plain, CutMix, ISDA and both."""
     config = config_from(words)
-    from segaug.cli.differences import print_comparison
-    from segaug.report.comparison import plot_comparison
-    from segaug.training import comparing
+    with heavy_imports():
+        from segaug.cli.differences import print_comparison
+        from segaug.report.comparison import plot_comparison
+        from segaug.training import comparing
 
     variants = comparing.choose_variants(config, sweep, variant or [])
     console.print(f"Training {len(variants)} variants × {seeds} seeds in {config.out}")
@@ -67,8 +69,9 @@ def compare(
 
 
 def _train(config: Config) -> None:
-    from segaug import training
-    from segaug.cli.progress import Display
+    with heavy_imports():
+        from segaug import training
+        from segaug.cli.progress import Display
 
     with Display(config.train.batch_size) as display:
         metrics = training.train(config, display)

@@ -1,11 +1,12 @@
 """The commands that use a trained run, or score what one has predicted."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from segaug.cli.console import JsonFile, RunFolder, Settings, console, progress
+from segaug.cli.imports import heavy_imports
 from segaug.cli.tables import print_scores
 from segaug.config import load_config
 from segaug.config.model import Format
@@ -13,6 +14,9 @@ from segaug.errors import UserError
 from segaug.files import write_json
 from segaug.phrases import counted
 from segaug.run import Run
+
+if TYPE_CHECKING:
+    from segaug.inference import Predictor
 
 
 def evaluate(run: RunFolder, settings: Settings = None, json_file: JsonFile = None) -> None:
@@ -22,9 +26,7 @@ def evaluate(run: RunFolder, settings: Settings = None, json_file: JsonFile = No
     from segaug.evaluation import data_for_run, evaluate_model
 
     dataset, split = data_for_run(Run(run), overrides)
-    from segaug.inference import load
-
-    predictor = load(run, overrides=overrides)
+    predictor = _load(run, overrides)
     with progress("Evaluating", len(dataset.split(split))) as advance:
         scores = evaluate_model(predictor, dataset, split, advance)
     _report(scores.to_json(), dataset.notes, json_file)
@@ -49,9 +51,7 @@ def predict(
     from segaug.inference.saving import PredictionJob
 
     job = PredictionJob(images, out, form, config.data)
-    from segaug.inference import load
-
-    predictor, count = load(run, overrides=settings or []), len(job.samples)
+    predictor, count = _load(run, settings or []), len(job.samples)
     with progress("Predicting", count) as advance:
         job.run(predictor, advance)
     console.print(f"Wrote {counted(count, 'prediction')} to {job.out}")
@@ -88,12 +88,18 @@ def export(
     Run(run).config(settings or [])
     if out.suffix.lower() != ".onnx":
         raise UserError(f"{out} is not an ONNX file's name. Give --out one such as model.onnx.")
-    from segaug.inference import load
+    predictor = _load(run, settings or [], "cpu")
     from segaug.inference.export import export_onnx
 
-    for note in export_onnx(load(run, "cpu", settings or []), out):
+    for note in export_onnx(predictor, out):
         console.print(note)
     console.print(f"Wrote {out}: uint8 RGB images (N, 3, H, W) to logits and labels.")
+
+
+def _load(run: Path, overrides: list[str], device: str = "auto") -> "Predictor":
+    with heavy_imports():
+        from segaug.inference import load
+    return load(run, device, overrides)
 
 
 def _report(metrics: dict[str, Any], notes: list[str], json_file: Path | None) -> None:
