@@ -12,6 +12,7 @@ LEAST_VARIANCE = 0.01
 # In logits. A margin erases a class that is not yet learned, so `auto` asks no more than the
 # weakest class leads its rivals by beyond this.
 LEAST_LEAD = 2.0
+LEAST_SHARE = 0.01  # Of the margin. Even a tenth of it may cost a class that is not yet learned.
 STRAY_SHARE = 0.02  # Of the share that a class would have if all were equally common.
 
 
@@ -58,7 +59,7 @@ class Strength:
             rivals = presence.sum() - presence
             leads = (centres.diagonal()[:, None] - centres) @ presence / rivals
             weakest = leads.where(presence == 1, torch.inf).min()
-            affordable = ((weakest - LEAST_LEAD) / max(self.margin, 1e-6)).clamp(0.1, 1)
+            affordable = ((weakest - LEAST_LEAD) / max(self.margin, 1e-6)).clamp(LEAST_SHARE, 1)
             mean = variances @ presence / rivals[classes]
             halves = self.level(step) * affordable / (mean + LEAST_VARIANCE)
         else:

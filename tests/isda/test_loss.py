@@ -157,7 +157,7 @@ def test_auto_gives_one_margin_at_any_width_and_no_gradient(covariance, width):
     assert not table.requires_grad
 
 
-@pytest.mark.parametrize(("lead", "expected"), [(0, 0.3), (3, 1), (4, 2), (9, 3)])
+@pytest.mark.parametrize(("lead", "expected"), [(0, 0.03), (3, 1), (4, 2), (9, 3)])
 def test_auto_asks_no_more_than_the_weakest_class_can_afford(lead, expected):
     classifier, labels = nn.Linear(8, 3, bias=False), torch.arange(3).repeat(200)
     noise = 10 * torch.randn(300, 8)
