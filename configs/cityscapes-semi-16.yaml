@@ -13,4 +13,5 @@ train:
   lr: 0.0005
   encoder_lr_scale: 0.2
 semi:
+  start: 0.1
   teacher_decay: 0.999

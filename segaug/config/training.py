@@ -86,13 +86,15 @@ class LossConfig(Section):
 class SemiConfig(Section):
     weight: NonNegativeFloat = 1.0
     """The weight of the loss on unlabelled images; 0 leaves them out."""
-    confidence: Share = 0.7
+    start: float = Field(0.375, ge=0, lt=1)
+    """The share of the steps that use labelled images alone, until the teacher knows each class."""
+    confidence: Share = 0.0
     """A pseudo-label counts from this probability up."""
     teacher_decay: float = Field(0.99, ge=0, lt=1)
     """The teacher is a moving average of the model with this decay; at 0 it is the model."""
-    mix: Literal["none", "cutmix", "classmix"] = "cutmix"
+    mix: Literal["none", "cutmix", "classmix"] = "classmix"
     """How unlabelled images and their pseudo-labels are mixed."""
-    p: Share = 0.5
+    p: Share = 1.0
     """The chance that an unlabelled image is mixed."""
     consistency: NonNegativeFloat = 0.0
     """The weight of ISDA's bound for unlabelled pixels."""

@@ -1,8 +1,9 @@
 """A run from its settings to its weights and metrics."""
 
 import json
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any
 
 import torch
@@ -97,23 +98,27 @@ def _finish(trainer: Trainer, dataset: Dataset, observer: Observer) -> dict[str,
 
 
 def _batches(trainer: Trainer, dataset: Dataset, stack: ExitStack) -> zip:
-    config, cluster = trainer.config, trainer.cluster
-    sources = [training_batches, unlabelled_batches] if trainer.teacher else [training_batches]
-    streams = [
-        source(
+    """Each step's labelled batch, and its unlabelled one or None."""
+    config, cluster, done = trainer.config, trainer.cluster, trainer.steps_done
+    workers = cluster.loader_workers(config.train.workers)
+
+    def stream(source: Callable[..., Generator], start_step: int) -> Generator:
+        batches = source(
             dataset,
             config,
-            start_step=trainer.steps_done,
+            start_step=start_step,
             rank=cluster.rank,
             world_size=cluster.size,
-            workers=-(-cluster.loader_workers(config.train.workers) // len(sources)),
+            workers=-(-workers // 2) if trainer.teacher else workers,
             pin_memory=cluster.device.type == "cuda",
         )
-        for source in sources
-    ]
-    for stream in streams:
-        stack.callback(stream.close)
-    return zip(streams[0], streams[1] if trainer.teacher else repeat(None), strict=False)
+        return stack.enter_context(closing(batches))
+
+    unlabelled: Iterator = repeat(None)
+    if trainer.teacher:
+        first = max(trainer.first_taught_step, done)
+        unlabelled = chain(repeat(None, first - done), stream(unlabelled_batches, first))
+    return zip(stream(training_batches, done), unlabelled, strict=False)
 
 
 def _store(run: Run, trainer: Trainer, metrics: dict[str, Any]) -> None:

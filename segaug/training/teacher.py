@@ -14,7 +14,7 @@ from segaug.ops.ranks import mean_over_ranks
 
 
 class Teacher(nn.Module):
-    """A moving average of the model, which labels what it is sure of."""
+    """A moving average of the model, which labels images for it."""
 
     def __init__(self, student: Segmenter, semi: SemiConfig, ignore_index: int) -> None:
         super().__init__()
@@ -22,9 +22,9 @@ class Teacher(nn.Module):
         self.semi, self.ignore_index = semi, ignore_index
 
     @torch.no_grad()
-    def follow(self, student: Segmenter, step: int) -> None:
-        # Early on, a plain mean: the first weights know nothing worth keeping.
-        decay = min(self.semi.teacher_decay, step / (step + 1))
+    def follow(self, student: Segmenter, steps_taught: int) -> None:
+        # A copy until it teaches, and then at first a plain mean, so that it never lags far.
+        decay = min(self.semi.teacher_decay, steps_taught / (steps_taught + 1))
         own, other = (
             [x for x in (*model.parameters(), *model.buffers()) if x.is_floating_point()]
             for model in (self.model, student)

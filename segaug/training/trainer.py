@@ -73,6 +73,7 @@ class Trainer:
         self.mix = build_mixer(config.mix.kind, config.mix.p, config.mix.alpha, classes)
         self.teacher = Teacher(model, config.semi, classes.ignore_index) if with_teacher else None
         self.mix_unlabelled = build_mixer(config.semi.mix, config.semi.p, 1.0, classes)
+        self.first_taught_step = int(config.semi.start * config.train.steps)
         self.steps_done = 0
 
     def step(
@@ -97,7 +98,7 @@ class Trainer:
             losses.append(loss.detach())
         rate = self.optimiser.step(self.steps_done)
         if self.teacher:
-            self.teacher.follow(self.model, self.steps_done)
+            self.teacher.follow(self.model, max(self.steps_done - self.first_taught_step, 0))
         self.steps_done += 1
 
         figures = {"loss": sum(losses[1:], losses[0])}
@@ -109,7 +110,7 @@ class Trainer:
         count = len(images)
         with autocast(self.cluster.device, self.precision):
             heads = self.network(torch.cat([images, unlabelled[0]]) if unlabelled else images)
-        if not self.teacher:
+        if not (self.teacher and unlabelled):
             return self.objective(heads, self._padded(labels))
         labelled = [Head(head.logits[:count], head.features[:count]) for head in heads]
         _, guesses, valid = unlabelled

@@ -44,7 +44,7 @@ def test_a_run_learns_and_fills_its_folder(configure):
         "mix.kind=mixup isda.covariance=diagonal",
         "mix.kind=cutout isda.strength=0.5 isda.balance=1",
         "loss.hard_pixels=0.01 loss.hard_pixels_min=50",
-        "data.labelled_share=0.4 semi.confidence=0.01 semi.consistency=1 train.accumulate=2",
+        "data.labelled_share=0.4 semi.mix=cutmix semi.consistency=1 train.accumulate=2",
     ],
 )
 def test_settings_change_what_is_learned(configure, tmp_path, settings):
@@ -54,6 +54,15 @@ def test_settings_change_what_is_learned(configure, tmp_path, settings):
         losses.append(Run(tmp_path / name).log()[-1]["loss"])
     assert math.isfinite(losses[1])
     assert losses[0] != losses[1]
+
+
+def test_unlabelled_images_count_only_from_their_start(configure, tmp_path):
+    losses = []
+    for weight in (0, 1):
+        semi = ["data.labelled_share=0.4", "semi.start=0.5", f"semi.weight={weight}"]
+        train(configure(*semi, "train.steps=4", f"out={tmp_path / str(weight)}"))
+        losses.append([entry["loss"] for entry in Run(tmp_path / str(weight)).log()])
+    assert [a == b for a, b in zip(*losses, strict=True)] == [True, True, False, False]
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ def test_hard_pixels(configure, least, kept):
 
 
 def test_the_teacher_skips_padding_and_doubt_and_follows_the_student(configure):
-    semi = ["data.labelled_share=0.4", "train.crop=80", "train.scale=1"]
+    semi = ["data.labelled_share=0.4", "semi.start=0", "train.crop=80", "train.scale=1"]
     trainer, batches = prepared(configure(*semi, "semi.confidence=0", "semi.teacher_decay=0.25"))
     weak, _, valid = batches[1]
     assert not valid.all()

@@ -49,7 +49,8 @@ def interrupted(config, at_step, number=signal.SIGINT):
     ("number", "settings"),
     [
         (signal.SIGINT, "mix.kind=cutmix model.arch=fpn"),
-        (signal.SIGTERM, "train.optimizer=sgd data.labelled_share=0.4 semi.confidence=0.01"),
+        (signal.SIGTERM, "train.optimizer=sgd data.labelled_share=0.4 semi.start=0.2"),
+        (signal.SIGTERM, "data.labelled_share=0.4 semi.start=0.8"),
     ],
 )
 def test_a_stopped_run_ends_like_one_never_stopped(configure, tmp_path, number, settings):
