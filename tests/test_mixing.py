@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from segaug import ClassMix, CutMix, Cutout, Mixup
-from segaug.mixing.draws import boxes
+from segaug.mixing.draws import Boxes
 
 METHODS = [CutMix, ClassMix, Mixup, Cutout]
 
@@ -14,10 +14,23 @@ def numbered(count, height=12, width=20):
 
 
 def test_a_centred_box_has_the_images_proportions():
-    draw = boxes(torch.tensor([0]), torch.tensor([0.75]), torch.tensor([[0.5, 0.5]]), 64, 256)
+    draw = Boxes(torch.tensor([0]), torch.tensor([0.75]), torch.tensor([[0.5, 0.5]]), 64, 256)
     expected = torch.zeros(1, 64, 256, dtype=torch.bool)
     expected[:, 16:48, 64:192] = True
-    assert torch.equal(draw.regions, expected)
+    assert torch.equal(draw.blank(torch.zeros_like(expected), 1), expected)
+    assert draw.shares.tolist() == [0.25]
+
+
+@pytest.mark.parametrize("method", [CutMix, Cutout])
+def test_boxes_as_slices_and_as_a_mask_agree(method):
+    images, masks = numbered(64)
+    # Gradients call for the mask, which is what a GPU always takes.
+    sliced, masked = (
+        method(p=0.8)(batch + 1, masks, torch.Generator().manual_seed(0))[0]
+        for batch in (images, images.clone().requires_grad_())
+    )
+    assert torch.equal(sliced, masked)
+    assert not torch.equal(sliced, images + 1)
 
 
 def test_boxes_reach_every_border_and_no_image_is_its_own_partner():

@@ -1,5 +1,7 @@
 """The random choices of a mix, and the operations that carry them out."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -27,18 +29,22 @@ class Dice(NamedTuple):
         return values.to(self.device, non_blocking=self.device.type == "cuda")
 
 
-class Draw(NamedTuple):
+@dataclass
+class Draw:
     partners: Tensor  # (N,)
     regions: Tensor | None  # (N, H, W): the pixels that come from the partner.
     shares: Tensor | None  # (N,): the partner's share of the image.
 
     def paste(self, batch: Tensor) -> Tensor:
         """Fill each region of `batch`, (N, H, W) or (N, K, H, W), from the partner."""
-        assert self.regions is not None
-        regions = self.regions if batch.ndim == 3 else self.regions[:, None]
         pasted = batch[self.partners]
         # Writing over the copy saves an allocation and keeps the batch's memory format.
-        return torch.where(regions, pasted, batch, out=None if batch.requires_grad else pasted)
+        out = None if batch.requires_grad else pasted
+        return torch.where(self._regions_for(batch), pasted, batch, out=out)
+
+    def blank(self, batch: Tensor, value: int) -> Tensor:
+        """Fill each region of `batch` with `value`."""
+        return batch.clone().masked_fill_(self._regions_for(batch), value)
 
     def blend(self, batch: Tensor) -> Tensor:
         """Move each item of `batch` (N, ...) towards its partner by the partner's share."""
@@ -48,19 +54,62 @@ class Draw(NamedTuple):
         blended = values[self.partners].lerp_(values, kept)
         return blended if batch.is_floating_point() else blended.round_().to(batch.dtype)
 
+    def _regions_for(self, batch: Tensor) -> Tensor:
+        assert self.regions is not None
+        return self.regions if batch.ndim == 3 else self.regions[:, None]
 
-def boxes(partners: Tensor, kept: Tensor, centres: Tensor, height: int, width: int) -> Draw:
+
+class Boxes(Draw):
     """Boxes that, before they are clipped, leave the share `kept` (N,) of each image.
 
-    `centres` (N, 2) are (row, column), as shares of the height and the width.
+    `centres` (N, 2) are (row, column), as shares of the height and the width. A CPU fills the
+    boxes one by one, which touches no other pixel.
     """
-    side = (1 - kept).sqrt()[:, None]
-    spans = []
-    for centre, size in zip(centres.T[..., None], (height, width), strict=True):
-        length = (side * size).round()
-        first = (centre * size - length / 2).round()
-        pixels = torch.arange(size, device=kept.device)
-        spans.append((pixels >= first) & (pixels < first + length))
-    rows, columns = spans
-    shares = rows.sum(1) * columns.sum(1) / (height * width)
-    return Draw(partners, rows[:, :, None] & columns[:, None], shares)
+
+    def __init__(
+        self, partners: Tensor, kept: Tensor, centres: Tensor, height: int, width: int
+    ) -> None:
+        side = (1 - kept).sqrt()
+        self.edges: list[Tensor] = []
+        for centre, size in zip(centres.T, (height, width), strict=True):
+            length = (side * size).round()
+            first = (centre * size - length / 2).round()
+            self.edges += first.clamp(min=0), (first + length).clamp(max=size)
+        top, bottom, left, right = self.edges
+        super().__init__(partners, None, (bottom - top) * (right - left) / (height * width))
+
+    def paste(self, batch: Tensor) -> Tensor:
+        if _needs_mask(batch):
+            return super().paste(batch)
+        pasted = batch.clone()
+        for image, partner, box in self._boxes():
+            pasted[image, ..., *box] = batch[partner, ..., *box]
+        return pasted
+
+    def blank(self, batch: Tensor, value: int) -> Tensor:
+        if _needs_mask(batch):
+            return super().blank(batch, value)
+        blanked = batch.clone()
+        for image, _, box in self._boxes():
+            blanked[image, ..., *box] = value
+        return blanked
+
+    def _boxes(self) -> Iterator[tuple[int, int, tuple[slice, slice]]]:
+        rows = torch.stack([self.partners, *self.edges], 1).long().tolist()
+        for image, (partner, top, bottom, left, right) in enumerate(rows):
+            if top < bottom and left < right:
+                yield image, partner, (slice(top, bottom), slice(left, right))
+
+    def _regions_for(self, batch: Tensor) -> Tensor:
+        if self.regions is None:
+            top, bottom, left, right = (edge[:, None, None] for edge in self.edges)
+            y, x = (torch.arange(size, device=top.device) for size in batch.shape[-2:])
+            self.regions = ((top <= y[:, None]) & (y[:, None] < bottom)) & (
+                (left <= x) & (x < right)
+            )
+        return super()._regions_for(batch)
+
+
+def _needs_mask(batch: Tensor) -> bool:
+    """Slices would make the host wait for a GPU, and cost autograd a whole batch each."""
+    return batch.device.type != "cpu" or batch.requires_grad

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from segaug.mixing.draws import Dice, Draw, boxes
+from segaug.mixing.draws import Boxes, Dice, Draw
 from segaug.ops.labels import as_indices, check_labels, is_ignored
 
 
@@ -87,7 +87,7 @@ class CutMix(Mixer):
         self, images: Tensor, labels: Tensor, partners: Tensor, mixed: Tensor, dice: Dice
     ) -> Draw:
         kept = dice.beta(self.alpha, len(images)).where(mixed, 1)
-        return boxes(partners, kept, dice.uniform(len(images), 2), *images.shape[2:])
+        return Boxes(partners, kept, dice.uniform(len(images), 2), *images.shape[2:])
 
 
 class Cutout(CutMix):
@@ -96,10 +96,8 @@ class Cutout(CutMix):
     smallest_batch = 1
 
     def apply(self, images: Tensor, labels: Tensor, draw: Draw) -> tuple[Tensor, Tensor]:
-        assert draw.regions is not None
-        if labels.ndim > 2:
-            labels = labels.masked_fill(draw.regions.view(labels.shape), self.ignore_index)
-        return images.clone().masked_fill_(draw.regions[:, None], 0), labels
+        labels = draw.blank(labels, self.ignore_index) if labels.ndim > 2 else labels
+        return draw.blank(images, 0), labels
 
 
 class ClassMix(Mixer):
