@@ -11,7 +11,8 @@ import time
 from pathlib import Path
 
 import torch
-from timing import print_header, print_row
+
+from benchmarks.tables import print_header, print_row
 
 ROOT = Path(__file__).parents[1]
 TESTS_THAT_USE_A_GPU = [
@@ -37,8 +38,8 @@ def main():
     with tempfile.TemporaryDirectory() as out:
         stages = {
             "tests": ["-m", "pytest", "-q", *TESTS_THAT_USE_A_GPU],
-            "loss benchmark": ["tools/bench_loss.py"],
-            "training benchmark": ["tools/bench_training.py"],
+            "loss benchmark": ["tools/benchmark.py", "loss"],
+            "training benchmark": ["tools/benchmark.py", "training"],
         }
         if arguments.camvid:
             words = [f"data.root={arguments.camvid.resolve()}", f"out={out}", *arguments.settings]
@@ -47,7 +48,8 @@ def main():
         for name, command in stages.items():
             start = time.perf_counter()
             failed = subprocess.run([sys.executable, *command], cwd=ROOT).returncode
-            rows.append((name, "FAILED" if failed else "passed", time.perf_counter() - start))
+            seconds = f"{time.perf_counter() - start:.0f}"
+            rows.append((name, "FAILED" if failed else "passed", seconds))
     print_header("Stage", "Result", "Seconds")
     for row in rows:
         print_row(*row)

@@ -1,87 +1,39 @@
-"""How `segaug check` grows from 1,000 to 10,000 images, and what COCO objects cost a worker.
+"""`segaug check` on new files, beside a script that decodes them and counts the masks' values."""
 
-The data is one synthetic scene, linked many times. Linux only: memory is read from /proc.
-"""
-
-import json
-import multiprocessing
 import os
-import re
-import subprocess
-import sys
 import tempfile
-import time
-from pathlib import Path
+from functools import partial
 
 import numpy as np
-from PIL import Image
 
-from segaug.config import load_config
-from segaug.data import open_dataset
+from benchmarks.copies import write_copies
+from benchmarks.tables import Row
+from benchmarks.timing import command, python, slow_milliseconds
 from segaug.data.scenes import draw_scene
 
-SIZE = (96, 128)
+CASES = [(1000, 96, 128), (10_000, 96, 128), (50, 1024, 2048)]
+PLAIN = """
+import sys, collections, pathlib, numpy as np
+from PIL import Image
+root, pixels = pathlib.Path(sys.argv[1]), collections.Counter()
+for path in (root / "images").iterdir():
+    image, mask = Image.open(path).convert("RGB"), Image.open(root / "masks" / path.name)
+    assert image.size == mask.size
+    pixels.update(dict(zip(*np.unique(mask, return_counts=True))))
+"""
 
 
-def write_copies(folder: Path, pixels: np.ndarray, count: int) -> None:
-    folder.mkdir(parents=True)
-    Image.fromarray(pixels).save(folder / "0.png")
-    for number in range(1, count):
-        (folder / f"{number}.png").hardlink_to(folder / "0.png")
+def rows(scratch):
+    for count, height, width in CASES:
+        root = scratch / str(count)
+        image, ids = draw_scene((height, width), np.random.default_rng(0))
+        write_copies(root / "images", image, count)
+        write_copies(root / "masks", (ids % 7).astype(np.uint8), count)
+        times = slow_milliseconds(python("-c", PLAIN, root), partial(check, root))
+        yield Row(f"`segaug check`, {count:,} of {width}×{height}", *times)
 
 
-def time_check(root: Path) -> str:
-    command = [sys.executable, "-m", "segaug", "check", f"data.root={root}"]
-    scratch = {"SEGAUG_CACHE": f"{root}-cache", "TMPDIR": str(root.parent)}
-    start = time.perf_counter()
-    process = subprocess.Popen(command, env=os.environ | scratch, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit("segaug check failed")
-    wall, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
-    return f"{wall:5.1f} s, {cpu:5.1f} s of CPU, {usage.ru_maxrss / 1024:4.0f} MiB"
-
-
-def worker_memory(images: Path, objects_per_image: int) -> str:
-    """The memory that a worker does not share, after an epoch over 1,000 images."""
-    from segaug.data.loader import training_batches
-
-    turn = np.linspace(0, 2 * np.pi, 40)
-    outline = np.stack([40 + 9 * np.cos(turn), 40 + 9 * np.sin(turn)], 1).round(2).ravel().tolist()
-    shapes = [{"image_id": n, "category_id": 1, "segmentation": [outline]} for n in range(1000)]
-    content = {
-        "images": [{"id": n, "file_name": f"{n}.png"} for n in range(1000)],
-        "categories": [{"id": 1, "name": "disc"}],
-        "annotations": shapes * objects_per_image,
-    }
-    file = images.parent / "coco.json"
-    file.write_text(json.dumps(content))
-    config = load_config(
-        None, [f"data.images={images}", f"data.annotations={file}", "train.crop=64"]
-    )
-    batches = training_batches(open_dataset(config.data), config, workers=1)
-    for _ in range(100):
-        next(batches)
-    (worker,) = multiprocessing.active_children()
-    private = re.findall(
-        r"Private_Dirty: +(\d+)", Path(f"/proc/{worker.pid}/smaps_rollup").read_text()
-    )
-    batches.close()
-    return f"file {file.stat().st_size / 2**20:3.0f} MiB, worker {int(private[0]) / 1024:3.0f} MiB"
-
-
-def main() -> None:
-    image, ids = draw_scene(SIZE, np.random.default_rng(0))
-    with tempfile.TemporaryDirectory() as scratch:
-        for count in (1000, 10_000):
-            root = Path(scratch) / str(count)
-            write_copies(root / "images", image, count)
-            write_copies(root / "masks", (ids % 7).astype(np.uint8), count)
-            print(f"check, {count:6,} images: {time_check(root)}; again: {time_check(root)}")
-        for each in (1, 100):
-            memory = worker_memory(Path(scratch) / "1000/images", each)
-            print(f"COCO, {1000 * each:7,} objects: {memory}")
-
-
-if __name__ == "__main__":
-    main()
+def check(root):
+    with tempfile.TemporaryDirectory() as fresh:  # Nothing is remembered from an earlier round.
+        environment = os.environ | {"SEGAUG_CACHE": fresh, "TMPDIR": fresh}
+        command("check", f"data.root={root}", env=environment)()

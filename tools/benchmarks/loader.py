@@ -1,16 +1,7 @@
-"""Time the loader beside the usual albumentations chain, on one core.
+"""From a 2048×1024 PNG to a 769 crop on one core, beside the usual albumentations chain."""
 
-Synthetic 2048×1024 PNGs become 769 crops. Times are this process's CPU time.
-"""
-
-import os
 import statistics
-import tempfile
-import time
-from collections.abc import Iterator
-from pathlib import Path
-
-os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+from functools import partial
 
 import albumentations
 import cv2
@@ -18,15 +9,17 @@ import numpy as np
 import torch
 from PIL import Image
 
+from benchmarks.tables import Row
+from benchmarks.timing import once
 from segaug.config import load_config, override
-from segaug.data import Dataset, open_dataset
+from segaug.data import open_dataset
 from segaug.data.loader import training_batches
 from segaug.data.scenes import draw_dataset
 
 CROP, SCALES, BATCH, ROUNDS = 769, (0.5, 2.0), 8, 10
 
 
-def usual_batches(dataset: Dataset) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+def usual_batches(dataset):
     chain = albumentations.Compose(
         [
             albumentations.RandomScale((SCALES[0] - 1, SCALES[1] - 1), p=1),
@@ -45,32 +38,19 @@ def usual_batches(dataset: Dataset) -> Iterator[tuple[torch.Tensor, torch.Tensor
         yield torch.from_numpy(images), torch.from_numpy(masks)
 
 
-def main() -> None:
+def rows(scratch):
+    draw_dataset(scratch / "data", train=BATCH, val=1, size=(1024, 2048))
+    settings = [f"train.crop={CROP}", f"train.batch_size={BATCH}", f"train.scale={[*SCALES]}"]
+    config = load_config(None, [f"data.root={scratch}/data", *settings])
+    dataset = open_dataset(config.data)
+    cached = override(config, [f"data.cache={scratch}/cache"])
+    loaders = usual_batches(dataset), *(training_batches(dataset, it) for it in (config, cached))
+
+    threads = cv2.getNumThreads()
     cv2.setNumThreads(1)
-    torch.set_num_threads(1)
-    with tempfile.TemporaryDirectory() as scratch:
-        root = Path(scratch) / "data"
-        draw_dataset(root, train=BATCH, val=1, size=(1024, 2048))
-        settings = [f"train.crop={CROP}", f"train.batch_size={BATCH}", f"train.scale={[*SCALES]}"]
-        config = load_config(None, [f"data.root={root}", *settings])
-        dataset = open_dataset(config.data)
-        cached = override(config, [f"data.cache={scratch}/cache"])
-        loaders = {
-            "albumentations": usual_batches(dataset),
-            "segaug": training_batches(dataset, config),
-            "segaug, data.cache": training_batches(dataset, cached),
-        }
-        seconds: dict[str, list[float]] = {name: [] for name in loaders}
-        for _ in range(ROUNDS + 1):  # In turns, so that a busy moment slows all alike.
-            for name, loader in loaders.items():
-                start = time.process_time()
-                next(loader)
-                seconds[name].append(time.process_time() - start)
-    # The first round fills the cache.
-    each = {name: statistics.mean(times[1:]) / BATCH for name, times in seconds.items()}
-    for name, time_ in each.items():
-        print(f"{name:20} {1000 * time_:6.1f} ms a sample  {each['albumentations'] / time_:5.2f}×")
-
-
-if __name__ == "__main__":
-    main()
+    rounds = [[once(partial(next, loader)) for loader in loaders] for _ in range(ROUNDS + 1)]
+    cv2.setNumThreads(threads)
+    # The first round fills the cache. Means, because a sample's cost depends on its scale.
+    usual, *ours = (statistics.mean(times) / BATCH for times in zip(*rounds[1:], strict=True))
+    yield Row("Loading a sample", usual, ours[0])
+    yield Row("Loading a sample, with `data.cache`", usual, ours[1])

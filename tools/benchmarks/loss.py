@@ -1,17 +1,18 @@
-"""Forward and backward of our losses beside `F.interpolate` plus `F.cross_entropy`.
+"""Forward and backward in float32, beside `F.interpolate` plus `F.cross_entropy`.
 
-Inputs are synthetic. The ISDA rows include the classifier on both sides, and the statistics.
+Unless a row says otherwise: features 512×97×97, labels 769², 19 classes, and a batch of 2 on a CPU
+or 8 on a GPU. ISDA has a full covariance, and its rows include the classifier on both sides.
 """
 
-import argparse
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from timing import describe, extra_mebibytes, milliseconds, print_header, print_row
 from torch import nn
 
 import segaug
+from benchmarks.tables import Row, figure
+from benchmarks.timing import DEVICE, ON_GPU, extra_mebibytes, milliseconds
 
 
 class Case(NamedTuple):
@@ -24,17 +25,28 @@ class Case(NamedTuple):
     strength: float | str = "auto"  # A fixed one also sends gradients through the table.
 
 
+HEADLINE = Case("stride 8")
 CASES = [
-    Case("stride 8"),
+    HEADLINE,
     Case("stride 8, fixed λ", strength=0.5),
-    Case("stride 4", width=256, source=(193, 193)),
-    Case("stride 1 (Unet)", width=16, source=(769, 769), kernel=3),
+    Case("stride 4, 256 features", width=256, source=(193, 193)),
+    Case("stride 1, a Unet's head", width=16, source=(769, 769), kernel=3),
     Case("2 classes", classes=2),
     Case("2 classes, stride 1", classes=2, width=16, source=(769, 769), kernel=3),
     Case("150 classes", classes=150),
-    Case("tiny: 64², stride 4", width=64, source=(16, 16), target=(64, 64)),
-    Case("4K, stride 8", width=64, source=(270, 480), target=(2160, 3840)),
+    Case("labels 64², stride 4", width=64, source=(16, 16), target=(64, 64)),
+    Case("one 4K image, stride 8", width=64, source=(270, 480), target=(2160, 3840)),
 ]
+
+
+def rows(scratch):
+    torch.manual_seed(0)
+    yield from (cross_entropy(case) for case in CASES if case.strength == "auto")
+    yield from map(isda, CASES)
+    yield shift()
+    yield consistency()
+    if ON_GPU:
+        yield compiled_and_floor()
 
 
 def plain_loss(logits, labels):
@@ -42,12 +54,12 @@ def plain_loss(logits, labels):
     return F.cross_entropy(full, labels, ignore_index=255)
 
 
-def make_inputs(case, batch, device):
-    batch = 1 if case.target[0] > 2000 else batch
-    labels = torch.randint(case.classes, (batch, *case.target), device=device)
+def make_inputs(case):
+    batch = 1 if case.target[0] > 2000 else 8 if ON_GPU else 2
+    labels = torch.randint(case.classes, (batch, *case.target), device=DEVICE)
     labels[:, : case.target[0] // 10] = 255
-    features = torch.randn(batch, case.width, *case.source, device=device, requires_grad=True)
-    classifier = nn.Conv2d(case.width, case.classes, case.kernel, padding="same").to(device)
+    features = torch.randn(batch, case.width, *case.source, device=DEVICE, requires_grad=True)
+    classifier = nn.Conv2d(case.width, case.classes, case.kernel, padding="same").to(DEVICE)
     return features, classifier, classifier(features).detach().requires_grad_(), labels
 
 
@@ -62,66 +74,79 @@ def graph_bytes(criterion):
     return sum(it["total_size"] for it in pool) + sum(it.nbytes for it in replay._inputs)
 
 
-def compare(name, plain, ours, device, held=lambda: 0):
-    times = milliseconds([plain, ours], device, seconds=0.3 if device.type == "cuda" else 2)
-    memory = extra_mebibytes(plain, device), extra_mebibytes(ours, device, held())
-    print_row(name, *times, f"{times[0] / times[1]:.2f}×", *memory)
+def compare(name, plain, ours, leaves, held=lambda: 0):
+    calls = [lambda loss=loss: torch.autograd.grad(loss(), leaves) for loss in (plain, ours)]
+    times = milliseconds(*calls, seconds=0.3 if ON_GPU else 2)
+    theirs, own = extra_mebibytes(calls[0]), extra_mebibytes(calls[1]) + held() / 2**20
+    return Row(name, *times, f"{figure(theirs)} → {figure(own)} MiB")
 
 
-def run_case(case, batch, device):
-    features, classifier, logits, labels = make_inputs(case, batch, device)
-    criterion, leaves = (
-        segaug.ISDALoss(classifier, 1, case.strength),
-        [features, *classifier.parameters()],
-    )
-    compare(
+def cross_entropy(case, plain=plain_loss):
+    _, _, logits, labels = make_inputs(case)
+    return compare(
         f"`cross_entropy`, {case.name}",
-        lambda: torch.autograd.grad(plain_loss(logits, labels), logits),
-        lambda: torch.autograd.grad(segaug.cross_entropy(logits, labels), logits),
-        device,
+        lambda: plain(logits, labels),
+        lambda: segaug.cross_entropy(logits, labels),
+        logits,
     )
-    compare(
+
+
+def isda(case):
+    features, classifier, _, labels = make_inputs(case)
+    criterion = segaug.ISDALoss(classifier, 1, case.strength)
+    return compare(
         f"`ISDALoss`, {case.name}",
-        lambda: torch.autograd.grad(plain_loss(classifier(features), labels), leaves),
-        lambda: torch.autograd.grad(criterion(classifier(features), labels, features), leaves),
-        device,
+        lambda: plain_loss(classifier(features), labels),
+        lambda: criterion(classifier(features), labels, features),
+        [features, *classifier.parameters()],
         lambda: graph_bytes(criterion),
     )
 
 
-def compiled_and_floor(batch, device):
-    _, _, logits, labels = make_inputs(CASES[0], batch, device)
-    compiled = torch.compile(plain_loss)
-    compare(
-        "`cross_entropy`, stride 8, plain under `torch.compile`",
-        lambda: torch.autograd.grad(compiled(logits, labels), logits),
-        lambda: torch.autograd.grad(segaug.cross_entropy(logits, labels), logits),
-        device,
-    )
-    source, target = torch.randn(2, 1 << 28, device=device)
-    bandwidth = 2 * source.nbytes / milliseconds([lambda: target.copy_(source)], device, 0.2)[0]
+def shift():
+    """The peer is the statistics, table and lookup as one would write them."""
+    features, classifier, logits, labels = make_inputs(HEADLINE)
+    labels, weight = labels.masked_fill(labels == 255, 0), classifier.weight.detach().flatten(1)
+    criterion = segaug.ISDALoss(classifier, 1)
+
+    def plain():
+        pixels = features.detach().movedim(1, -1).flatten(0, 2)
+        small = F.interpolate(labels[:, None].float(), HEADLINE.source).flatten()
+        covariances = torch.stack([pixels[small == y].T.cov() for y in range(len(weight))])
+        gaps = weight - weight[:, None]
+        table = (gaps @ covariances * gaps).sum(2) / 2
+        full = F.interpolate(logits, HEADLINE.target, mode="bilinear")
+        return F.cross_entropy(full + table[labels].movedim(3, 1), labels)
+
+    def ours():
+        return F.cross_entropy(criterion.shift(logits, labels, features), labels)
+
+    return compare("`shift`, beside ISDA written plainly", plain, ours, logits)
+
+
+def consistency():
+    features, classifier, logits, labels = make_inputs(HEADLINE)
+    criterion = segaug.ISDALoss(classifier, 1)
+    criterion.observe(logits, labels, features)
+    weight = classifier.weight.detach().flatten(1)
+
+    def plain():
+        products = weight @ criterion.statistics.covariance @ weight.T
+        own = products.diagonal(dim1=1, dim2=2)
+        shifts = (own[:, :, None] + own[:, None]) / 2 - products
+        z = logits.movedim(1, -1).flatten(0, 2)
+        bounds = (z[:, None] - z[:, :, None] + shifts[z.argmax(1)]).logsumexp(2)
+        return (z.detach().softmax(1) * bounds).sum(1).mean()
+
+    name = "`consistency`, beside its formula"
+    return compare(name, plain, lambda: criterion.consistency(logits), logits)
+
+
+def compiled_and_floor():
+    case = HEADLINE._replace(name="stride 8, beside `torch.compile`")
+    row = cross_entropy(case, torch.compile(plain_loss))
+    _, _, logits, labels = make_inputs(case)
+    source, target = torch.randn(2, 1 << 28, device=DEVICE)
+    bandwidth = 2 * source.nbytes / milliseconds(lambda: target.copy_(source))[0]
     floor = (labels.nbytes + 2 * logits.nbytes) / bandwidth
-    print(
-        f"\nReading labels and logits and writing the gradient once takes {floor:.3f} ms", end=" "
-    )
-    print(f"at the measured {bandwidth / 1e6:.0f} GB/s.")
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", default="", help="run the cases whose name holds this")
-    only = parser.parse_args().only
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    batch = 8 if device.type == "cuda" else 2
-    torch.manual_seed(0)
-    print(f"{describe(device)}, batch {batch}, float32")
-    print_header("Case", "Plain, ms", "Ours, ms", "Ratio", "Plain, MiB", "Ours, MiB")
-    for case in CASES:
-        if only in case.name:
-            run_case(case, batch, device)
-    if device.type == "cuda" and not only:
-        compiled_and_floor(batch, device)
-
-
-if __name__ == "__main__":
-    main()
+    return row._replace(note=f"{bandwidth / 1e6:.0f} GB/s set a floor of {floor:.3f} ms")

@@ -1,25 +1,19 @@
-"""`segaug score` beside the official Cityscapes scorer, whole command beside whole command.
+"""`segaug score` beside the official Cityscapes scorer, on 100 frames of 2048×1024.
 
-Frames are synthetic, 2048×1024. The official scorer makes passes over the frame for each instance,
-so frames are timed as drawn and with cars added.
+That scorer passes over a frame once for each instance, so there are sparse frames and busy ones.
 """
 
-import argparse
 import json
 import os
-import subprocess
-import sys
-import tempfile
-import time
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from timing import print_header, print_row
 
+from benchmarks.tables import Row
+from benchmarks.timing import command, python, slow_milliseconds
 from segaug.data.scenes import draw_dataset
 
-DRAWN_FRAMES = 10
+FRAMES, DRAWN_FRAMES = 100, 10
 CAR = 26
 # numpy 2.4 dropped a name that the scorer uses.
 OFFICIAL = """
@@ -30,7 +24,7 @@ main()
 """
 
 
-def write_frames(drawn: list[Path], root: Path, frames: int, added_cars: int) -> float:
+def write_frames(drawn, root, added_cars):
     """Link a few frames under many names, and return their mean number of instances."""
     truth, results = root / "gtFine/val/ulm", root / "results"
     truth.mkdir(parents=True)
@@ -47,7 +41,7 @@ def write_frames(drawn: list[Path], root: Path, frames: int, added_cars: int) ->
             (truth, "gtFine_labelIds", labels),
             (results, "leftImg8bit", np.roll(labels, (5, 9), (0, 1))),
         ]:
-            indices = range(first, frames, len(drawn))
+            indices = range(first, FRAMES, len(drawn))
             original, *copies = (folder / f"ulm_{it:06}_000019_{ending}.png" for it in indices)
             Image.fromarray(mask).save(original)
             for copy in copies:
@@ -55,43 +49,24 @@ def write_frames(drawn: list[Path], root: Path, frames: int, added_cars: int) ->
     return float(np.mean(counts))
 
 
-def seconds(*arguments: str, **environment: str) -> float:
-    start = time.perf_counter()
-    command = [sys.executable, *arguments]
-    subprocess.run(command, env=os.environ | environment, check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - start
-
-
-def compare(root: Path) -> tuple[float, float, str, str]:
-    score = ["score", f"{root}/results", f"data.root={root}", "--json", f"{root}/ours.json"]
-    rounds = [
-        (seconds("-c", OFFICIAL, CITYSCAPES_DATASET=str(root)), seconds("-m", "segaug", *score))
-        for _ in range(3)
-    ]
-    official, ours = np.median(rounds, axis=0)
+def compare(name, root):
+    times = slow_milliseconds(
+        python("-c", OFFICIAL, env=os.environ | {"CITYSCAPES_DATASET": str(root)}),
+        command("score", root / "results", f"data.root={root}", "--json", root / "ours.json"),
+    )
     our = json.loads((root / "ours.json").read_text())
     their = json.loads(next(root.glob("evaluationResults/*.json")).read_text())
     difference = max(
         abs(our["miou"] - their["averageScoreClasses"]),
         abs(our["iiou"] - their["averageScoreInstClasses"]),
     )
-    return official, ours, f"{official / ours:.2f}×", f"{difference:.0e}"
+    return Row(name, *times, f"the scores differ by {difference:.0e}")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--frames", type=int, default=100)
-    frames = parser.parse_args().frames
-    print(f"{frames} frames, {os.cpu_count()} cores")
-    print_header("Instances a frame", "Official, s", "segaug, s", "Speed", "Scores differ by")
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        draw_dataset(folder / "drawn", train=1, val=min(DRAWN_FRAMES, frames), size=(1024, 2048))
-        drawn = sorted(folder.glob("drawn/gtFine/val/*/*_instanceIds.png"))
-        for added_cars in (0, 12):
-            root = folder / str(added_cars)
-            print_row(write_frames(drawn, root, frames, added_cars), *compare(root))
-
-
-if __name__ == "__main__":
-    main()
+def rows(scratch):
+    draw_dataset(scratch / "drawn", train=1, val=DRAWN_FRAMES, size=(1024, 2048))
+    drawn = sorted(scratch.glob("drawn/gtFine/val/*/*_instanceIds.png"))
+    for added_cars in (0, 12):
+        root = scratch / str(added_cars)
+        instances = write_frames(drawn, root, added_cars)
+        yield compare(f"`segaug score`, {instances:.0f} instances a frame", root)

@@ -1,0 +1,41 @@
+"""Every feature beside what one would use instead. Inputs are synthetic.
+
+Prints a table for each part, and at the end the rows in which segaug is the slower.
+"""
+
+import argparse
+import os
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+from benchmarks.tables import print_header, print_row, print_rows
+from benchmarks.timing import describe_machine
+
+PARTS = ["loss", "mixing", "metric", "loader", "training", "predict", "score", "check", "start"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")
+    parts = parser.parse_args().parts or PARTS
+    if unknown := set(parts) - set(PARTS):
+        parser.error(f"{unknown.pop()} is none of {', '.join(PARTS)}")
+    os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+
+    print(describe_machine())
+    rows = []
+    for name in parts:
+        part = import_module(f"benchmarks.{name}")
+        print(f"\n## {name}\n\n{part.__doc__.strip()}")
+        with tempfile.TemporaryDirectory() as scratch:
+            os.environ["SEGAUG_CACHE"] = f"{scratch}/checked"
+            rows += print_rows(part.rows(Path(scratch)))
+    if slower := sorted((row for row in rows if row.ratio < 1), key=lambda row: row.ratio):
+        print_header("Slower than its peer", "Ratio")
+        for row in slower:
+            print_row(row.case, f"{row.ratio:.2f}×")
+
+
+if __name__ == "__main__":
+    main()
