@@ -6,6 +6,7 @@ import os
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,7 +16,7 @@ from segaug.data.reading import open_mask, read_image
 from segaug.data.sample import Sample
 from segaug.data.values import black_and_white, count_values, grey
 from segaug.errors import UserError
-from segaug.threads import in_threads
+from segaug.threads import MAX_THREADS, in_threads
 
 _DATABASE = "checked-1.sqlite"  # The number changes whenever a file would give other facts.
 _CHUNK = 256
@@ -105,9 +106,16 @@ def _remembered(
             keys = [hashlib.sha256(os.fsencode(key(item))).digest()[:16] for item in chunk]
             known = _recall(database, keys)
             new = {key: item for key, item in zip(keys, chunk, strict=True) if key not in known}
-            found = dict(zip(new, in_threads(attempt, new.values()), strict=True))
+            found = dict(zip(new, _in_groups(attempt, list(new.values())), strict=True))
             _store(database, {k: v for k, v in found.items() if not isinstance(v, UserError)})
             yield from map((known | found).get, keys)
+
+
+def _in_groups(work: Callable[[Item], Any], items: list[Item]) -> Iterator[Any]:
+    """`in_threads`, several items at a time: for small files, each handover costs a sixth more."""
+    size = len(items) // (2 * MAX_THREADS) or 1
+    groups = (items[first : first + size] for first in range(0, len(items), size))
+    return chain.from_iterable(in_threads(lambda group: list(map(work, group)), groups))
 
 
 # Remembering only saves time, so a locked, damaged or read-only database is never an error.
