@@ -87,7 +87,7 @@ class SemiConfig(Section):
     weight: NonNegativeFloat = 1.0
     """The weight of the loss on unlabelled images; 0 leaves them out."""
     start: float = Field(0.375, ge=0, lt=1)
-    """The share of the steps that use labelled images alone, until the teacher knows each class."""
+    """The share of the steps that use labelled images alone, so that the teacher starts sound."""
     confidence: Share = 0.0
     """A pseudo-label counts from this probability up."""
     teacher_decay: float = Field(0.99, ge=0, lt=1)

@@ -112,7 +112,7 @@ def _remembered(
 
 
 def _in_groups(work: Callable[[Item], Any], items: list[Item]) -> Iterator[Any]:
-    """`in_threads`, several items at a time: for small files, each handover costs a sixth more."""
+    """`in_threads`, several items at a time: handing small files over singly costs a sixth more."""
     size = len(items) // (2 * MAX_THREADS) or 1
     groups = (items[first : first + size] for first in range(0, len(items), size))
     return chain.from_iterable(in_threads(lambda group: list(map(work, group)), groups))
