@@ -104,9 +104,8 @@ class Boxes(Draw):
         if self.regions is None:
             top, bottom, left, right = (edge[:, None, None] for edge in self.edges)
             y, x = (torch.arange(size, device=top.device) for size in batch.shape[-2:])
-            self.regions = ((top <= y[:, None]) & (y[:, None] < bottom)) & (
-                (left <= x) & (x < right)
-            )
+            rows, columns = (top <= y[:, None]) & (y[:, None] < bottom), (left <= x) & (x < right)
+            self.regions = rows & columns
         return super()._regions_for(batch)
 
 
