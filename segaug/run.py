@@ -11,6 +11,7 @@ from segaug.config import Config, load_config
 from segaug.errors import UserError
 
 FORMAT_VERSION = 1
+HEADER = "# A segaug run, format version"
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,11 @@ class Run:
     @property
     def config_file(self) -> Path:
         return self.folder / "config.yaml"
+
+    @property
+    def data_file(self) -> Path:
+        """The samples that the run trained and validated on, with their fingerprints."""
+        return self.folder / "data.json"
 
     @property
     def weights_file(self) -> Path:
@@ -49,7 +55,15 @@ class Run:
     @property
     def files(self) -> list[Path]:
         results = self.weights_file, self.metrics_file, self.report_file, self.pictures_file
-        return [self.config_file, self.log_file, *results, *self.checkpoint_files]
+        return [self.config_file, self.data_file, self.log_file, *results, *self.checkpoint_files]
+
+    @property
+    def exists(self) -> bool:
+        """Whether segaug has made this folder a run's."""
+        if not self.config_file.is_file():
+            return False
+        with self.config_file.open("rb") as file:
+            return file.read(len(HEADER)) == HEADER.encode()
 
     @property
     def has_progress(self) -> bool:

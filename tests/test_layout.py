@@ -7,7 +7,7 @@ import segaug
 
 # From the top down. A module may import from its own layer and from those below it.
 LAYERS = ["__main__", "cli", "report", "training", "evaluation", "inference", "models", "data"]
-LAYERS += ["run", "devices", "config", "files", "threads", "phrases", "errors"]
+LAYERS += ["outputs", "run", "devices", "config", "files", "threads", "formatting", "errors"]
 LAYERS += ["isda", "mixing", "metrics", "ops"]
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from benchmarks.copies import write_copies
 from segaug.config import load_config
 from segaug.data import open_dataset
-from segaug.data.scenes import draw_scene
+from segaug.data.synthetic import draw_scene
 
 SIZE = (96, 128)
 

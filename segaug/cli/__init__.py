@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from segaug.cli import check, learn, use
+from segaug.cli import check, predict, train
 from segaug.errors import Stopped, UserError
 
 app = typer.Typer(
@@ -15,14 +15,14 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    learn.demo,
-    learn.train,
-    use.evaluate,
-    use.predict,
-    use.score,
+    train.demo,
+    train.train,
+    predict.evaluate,
+    predict.predict,
+    predict.score,
     check.check,
-    learn.compare,
-    use.export,
+    train.compare,
+    predict.export,
 ):
     app.command()(command)
 

@@ -9,7 +9,7 @@ from rich.table import Column, Table
 from segaug.cli.console import ConfigAndSettings, JsonFile, config_from, console, progress
 from segaug.errors import UserError
 from segaug.files import write_json
-from segaug.phrases import counted
+from segaug.formatting import counted
 
 if TYPE_CHECKING:
     from segaug.data import ClassMap, Survey
@@ -24,7 +24,7 @@ def check(words: ConfigAndSettings = None, json_file: JsonFile = None, sheet: Sh
     """Read a whole data set, show how it was understood, and list every bad file."""
     config = config_from(words)
     from segaug.data import check_dataset, open_dataset
-    from segaug.data.sheet import save_contact_sheet
+    from segaug.data.visualize import save_contact_sheet
 
     dataset = open_dataset(config.data)
     if json_file and dataset.holds(json_file):

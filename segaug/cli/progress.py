@@ -6,12 +6,12 @@ from typing import Any, Self
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
 
 from segaug.cli.console import console
-from segaug.training import Observer
+from segaug.training import Callbacks
 
 LINES_PER_RUN = 20  # Where the output is a file, which cannot show a bar.
 
 
-class Display(Observer):
+class Display(Callbacks):
     def __init__(self, batch_size: int) -> None:
         self.batch_size = batch_size
         self.bars = Progress(

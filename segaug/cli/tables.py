@@ -6,7 +6,7 @@ from rich import box
 from rich.table import Table
 
 from segaug.cli.console import console
-from segaug.phrases import counted
+from segaug.formatting import counted
 
 
 def print_scores(metrics: dict[str, Any]) -> None:

@@ -74,6 +74,8 @@ class DataConfig(Section):
     """Use the labels of this share of the training images only; the rest count as unlabelled."""
     unlabelled: Location | None = None
     """A folder of images without masks, for semi-supervised training."""
+    size: int | None = Field(None, ge=16, le=16384)
+    """The longer side that images are resized to, in training, prediction and export alike."""
     cache: Location | None = None
     """A folder for decoded, memory-mapped copies of the training data."""
 

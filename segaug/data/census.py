@@ -8,7 +8,7 @@ import numpy as np
 
 from segaug.config.data import MAX_CLASSES, RawValue
 from segaug.data.facts import MaskFacts, mask_facts
-from segaug.data.reading import read_mask
+from segaug.data.io import read_mask
 from segaug.data.sample import Sample
 from segaug.data.values import as_codes, count_values, rgb_of
 from segaug.errors import UserError

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from segaug.config.data import as_raw_value
-from segaug.data.reading import read_text
+from segaug.data.io import read_text
 from segaug.errors import UserError
 
 _MAX_BYTES = 1 << 20

@@ -10,7 +10,7 @@ import numpy as np
 
 from segaug.config.data import MAX_CLASSES, DataConfig, RawValue
 from segaug.data import cityscapes
-from segaug.data.reading import open_mask
+from segaug.data.io import open_mask
 from segaug.data.values import (
     as_codes,
     black_and_white,
@@ -22,7 +22,7 @@ from segaug.data.values import (
     spell_all,
 )
 from segaug.errors import UserError
-from segaug.phrases import counted, some
+from segaug.formatting import counted, some
 
 
 class ClassMap:

@@ -7,15 +7,15 @@ import numpy as np
 
 from segaug.config import DataConfig
 from segaug.data.classes import ClassMap
+from segaug.data.io import read_image
 from segaug.data.layouts import find_layout
 from segaug.data.layouts.words import split_named
 from segaug.data.listing import list_images
 from segaug.data.mapping import decide_classes, match_categories
-from segaug.data.reading import read_image
 from segaug.data.sample import UNSPLIT, Layout, Sample, with_unique_names
 from segaug.data.splits import hold_out, thin_out
 from segaug.errors import UserError
-from segaug.phrases import counted
+from segaug.formatting import counted
 
 
 def open_dataset(data: DataConfig) -> "Dataset":

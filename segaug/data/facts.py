@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from segaug.config.data import RawValue
+from segaug.data.io import open_mask, read_image
 from segaug.data.listing import stamp
-from segaug.data.reading import open_mask, read_image
 from segaug.data.sample import Sample
 from segaug.data.values import black_and_white, count_values, grey
 from segaug.errors import UserError

@@ -7,7 +7,7 @@ from segaug.data.census import Census
 from segaug.data.class_files import Row
 from segaug.data.values import code_of
 from segaug.errors import UserError
-from segaug.phrases import some
+from segaug.formatting import some
 
 Entries = list[tuple[str, list[RawValue]]]
 """Names, which may repeat, with their raw values."""

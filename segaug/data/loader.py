@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 from segaug.config import Config, TrainConfig
-from segaug.data.augment import Recolor, Window
 from segaug.data.cache import DecodedCache
+from segaug.data.check import Survey
 from segaug.data.dataset import Dataset, size_mismatch
 from segaug.data.sample import Sample
-from segaug.data.survey import Survey
+from segaug.data.transforms import Recolor, Window
 from segaug.data.workers import empty_batch, in_workers
 from segaug.errors import UserError
 

@@ -16,7 +16,7 @@ from segaug.data.guessing import Entries, from_masks, from_rows
 from segaug.data.sample import Layout
 from segaug.data.values import spell_all
 from segaug.errors import UserError
-from segaug.phrases import some
+from segaug.formatting import some
 
 BACKGROUND = "background"
 _IGNORED_NAMES = ("__ignore__", "_ignore_")  # labelme's.

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from segaug.data.io import image_size
 from segaug.data.objects import Objects
-from segaug.data.reading import image_size
 from segaug.errors import UserError
 
 

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from segaug.config.data import RawValue
-from segaug.phrases import some
+from segaug.formatting import some
 
 
 def as_codes(raw: np.ndarray) -> np.ndarray:

@@ -13,8 +13,8 @@ from segaug.evaluation import cityscapes
 from segaug.evaluation.counting import Stretches
 from segaug.evaluation.scores import Scores
 from segaug.evaluation.truth import Truth
+from segaug.formatting import some
 from segaug.inference import coco
-from segaug.phrases import some
 from segaug.threads import in_threads
 
 _CITYSCAPES_FRAME = re.compile(r".+?_\d{6}_\d{6}")

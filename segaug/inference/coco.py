@@ -11,11 +11,11 @@ from pycocotools import mask as coco_mask
 
 from segaug.config import DataConfig
 from segaug.data import ClassMap, Sample
+from segaug.data.io import read_text
 from segaug.data.layouts.coco import coco_files_among
 from segaug.data.listing import list_files
 from segaug.data.mapping import BACKGROUND, plain_name
 from segaug.data.objects import Objects
-from segaug.data.reading import read_text
 from segaug.errors import UserError
 
 

@@ -16,10 +16,10 @@ from segaug.isda.strength import Strength
 from segaug.isda.table import margin_variances, pair_variances
 from segaug.ops import Backend, loss_sums, mean_of
 from segaug.ops.eager import eager
+from segaug.ops.label_check import report_stray
 from segaug.ops.labels import are_soft, class_indices, first_stray, present_classes
 from segaug.ops.loss import as_maps, class_weights, upsample
 from segaug.ops.ranks import mean_over_ranks, world_size
-from segaug.ops.strays import report_stray
 
 # Up to this many numbers, every class's row is computed rather than asking which are needed.
 # The limit is higher on a GPU, where asking makes the host wait.

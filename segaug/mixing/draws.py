@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 
-class Dice(NamedTuple):
+class Rng(NamedTuple):
     """Random numbers on `device`, from a generator that may live on another."""
 
     device: torch.device

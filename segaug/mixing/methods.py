@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from segaug.mixing.draws import Boxes, Dice, Draw
+from segaug.mixing.draws import Boxes, Draw, Rng
 from segaug.ops.labels import as_indices, check_labels, is_ignored
 
 
@@ -55,15 +55,15 @@ class Mixer(ABC):
         labels = labels if is_mask else self._soft(labels)
         if self.p == 0 or len(images) < self.smallest_batch:
             return images, labels
-        dice, count = Dice(images.device, generator or self.generator), len(images)
-        coins, offsets = dice.uniform(2, count)
-        partners = torch.arange(1, count + 1, device=dice.device) + (offsets * (count - 1)).long()
-        draw = self.draw(images, labels, partners % count, coins < self.p, dice)
+        rng, count = Rng(images.device, generator or self.generator), len(images)
+        coins, offsets = rng.uniform(2, count)
+        partners = torch.arange(1, count + 1, device=rng.device) + (offsets * (count - 1)).long()
+        draw = self.draw(images, labels, partners % count, coins < self.p, rng)
         return self.apply(images, labels, draw)
 
     @abstractmethod
     def draw(
-        self, images: Tensor, labels: Tensor, partners: Tensor, mixed: Tensor, dice: Dice
+        self, images: Tensor, labels: Tensor, partners: Tensor, mixed: Tensor, rng: Rng
     ) -> Draw:
         """What each image takes from its partner: nothing where `mixed` (N,) is False."""
 
@@ -84,10 +84,10 @@ class CutMix(Mixer):
     """Fills a box from another image, and the same box of the mask with it (Yun et al.)."""
 
     def draw(
-        self, images: Tensor, labels: Tensor, partners: Tensor, mixed: Tensor, dice: Dice
+        self, images: Tensor, labels: Tensor, partners: Tensor, mixed: Tensor, rng: Rng
     ) -> Draw:
-        kept = dice.beta(self.alpha, len(images)).where(mixed, 1)
-        return Boxes(partners, kept, dice.uniform(len(images), 2), *images.shape[2:])
+        kept = rng.beta(self.alpha, len(images)).where(mixed, 1)
+        return Boxes(partners, kept, rng.uniform(len(images), 2), *images.shape[2:])
 
 
 class Cutout(CutMix):
@@ -107,7 +107,7 @@ class ClassMix(Mixer):
     """
 
     def draw(
-        self, images: Tensor, labels: Tensor, partners: Tensor, mixed: Tensor, dice: Dice
+        self, images: Tensor, labels: Tensor, partners: Tensor, mixed: Tensor, rng: Rng
     ) -> Draw:
         if labels.ndim < 3:
             raise ValueError("ClassMix needs masks (N, H, W). Use CutMix for one label per image.")
@@ -117,7 +117,7 @@ class ClassMix(Mixer):
         columns = donors.long().masked_fill(is_ignored(donors, self.ignore_index), classes)
         present = torch.zeros(len(donors), classes + 1, dtype=torch.bool, device=donors.device)
         present.scatter_(1, columns, True)[:, classes].fill_(False)
-        lots = dice.uniform(*present.shape).where(present, 2)
+        lots = rng.uniform(*present.shape).where(present, 2)
         half = (present.sum(1) + 1) // 2 * mixed
         chosen = lots.argsort(1).argsort(1) < half[:, None]
         return Draw(partners, chosen.gather(1, columns).view(len(images), *images.shape[2:]), None)
@@ -131,12 +131,12 @@ class Mixup(Mixer):
     """
 
     def draw(
-        self, images: Tensor, labels: Tensor, partners: Tensor, mixed: Tensor, dice: Dice
+        self, images: Tensor, labels: Tensor, partners: Tensor, mixed: Tensor, rng: Rng
     ) -> Draw:
-        shares = dice.beta(self.alpha, len(images)) * mixed
+        shares = rng.beta(self.alpha, len(images)) * mixed
         if labels.ndim < 3:
             return Draw(partners, None, shares)
-        lots = dice.uniform(len(images), *images.shape[2:])
+        lots = rng.uniform(len(images), *images.shape[2:])
         return Draw(partners, lots < shares[:, None, None], shares)
 
     def apply(self, images: Tensor, labels: Tensor, draw: Draw) -> tuple[Tensor, Tensor]:

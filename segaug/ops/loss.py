@@ -12,9 +12,9 @@ from torch.autograd.function import once_differentiable
 
 from segaug.ops import torch_backend
 from segaug.ops.eager import eager
+from segaug.ops.label_check import report_stray
 from segaug.ops.labels import as_indices
 from segaug.ops.problem import Problem, Sums
-from segaug.ops.strays import report_stray
 
 Backend = Literal["auto", "torch", "triton"]
 MAX_KERNEL_CLASSES = 4096  # Beyond this, one cell's logits no longer fit in registers.

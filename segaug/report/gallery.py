@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.patches import Patch
 
 from segaug.data import ClassMap, Dataset, colorize
-from segaug.data.reading import image_size
+from segaug.data.io import image_size
 from segaug.inference import Predictor
 from segaug.report.drawing import figure, save_png, shortened
 

@@ -13,7 +13,7 @@ from segaug.inference import Predictor
 from segaug.report.heatmaps import Heatmap, heatmap
 from segaug.run import Run
 from segaug.training.checkpoints import load_checkpoint
-from segaug.training.cluster import Cluster
+from segaug.training.distributed import Cluster
 from segaug.training.objective import Objective
 from segaug.training.trainer import build_mixer, seed_step
 

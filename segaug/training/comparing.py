@@ -16,11 +16,11 @@ from segaug.errors import Stopped, UserError
 from segaug.files import write_json
 from segaug.run import Run
 from segaug.threads import usable_cores
-from segaug.training.cluster import Cluster
+from segaug.training.build import prepare_data
+from segaug.training.callbacks import Callbacks
 from segaug.training.differences import Outcome, summarise
+from segaug.training.distributed import Cluster
 from segaug.training.loop import train
-from segaug.training.observer import Observer
-from segaug.training.preparing import prepare_data
 from segaug.training.stopping import stop_requests
 
 Variants = dict[str, list[str]]
@@ -76,7 +76,7 @@ def compare(
     }
     device = choose_device(config.device)
     # Bad data is then reported once, and the workers find every file checked.
-    prepare_data(next(iter(runs.values())), Cluster(device), Observer())
+    prepare_data(next(iter(runs.values())), Cluster(device), Callbacks())
     gpus = torch.cuda.device_count() if device.type == "cuda" and ":" not in config.device else 0
     jobs = min(jobs or (_cpu_jobs() if device.type == "cpu" else max(gpus, 1)), len(runs))
 

@@ -18,39 +18,39 @@ from segaug.files import write_json
 from segaug.inference import Predictor
 from segaug.models import save_weights
 from segaug.run import Run
+from segaug.training.build import build_trainer, prepare_data
+from segaug.training.callbacks import Callbacks
 from segaug.training.checkpoints import load_checkpoint, save_checkpoint
-from segaug.training.cluster import joined
-from segaug.training.folder import claimed
-from segaug.training.journal import Journal
-from segaug.training.observer import Observer
-from segaug.training.preparing import build_trainer, prepare_data
+from segaug.training.distributed import init_distributed
+from segaug.training.logger import Logger
+from segaug.training.run_dir import claimed
 from segaug.training.stopping import stop_requests
 from segaug.training.trainer import Trainer
 
 NON_FINITE_LIMIT = 20  # Steps in a row.
 
 
-def train(config: Config, observer: Observer | None = None) -> dict[str, Any]:
+def train(config: Config, callbacks: Callbacks | None = None) -> dict[str, Any]:
     """Train into `config.out`, or go on where that run stopped. Returns its metrics."""
     run = Run(config.out)
-    with joined(choose_device(config.device)) as cluster, ExitStack() as stack:
-        observer = observer if observer and cluster.is_main else Observer()
-        config, dataset, weight = prepare_data(config, cluster, observer)
+    with init_distributed(choose_device(config.device)) as cluster, ExitStack() as stack:
+        callbacks = callbacks if callbacks and cluster.is_main else Callbacks()
+        config, dataset, weight = prepare_data(config, cluster, callbacks)
         cluster.on_main(lambda: stack.enter_context(claimed(config)))
         if not cluster.on_main(run.metrics_file.exists):
-            state = cluster.on_main(lambda: load_checkpoint(run, observer.note))
+            state = cluster.on_main(lambda: load_checkpoint(run, callbacks.note))
             trainer = build_trainer(config, dataset, weight, cluster, state)
             del state
             if trainer.steps_done:
-                observer.note(f"Resuming at step {trainer.steps_done:,}.")
-            metrics = _finish(trainer, dataset, observer)
+                callbacks.note(f"Resuming at step {trainer.steps_done:,}.")
+            metrics = _finish(trainer, dataset, callbacks)
             cluster.on_main(lambda: _store(run, trainer, metrics))
             return metrics
-        observer.note(f"{run.folder} has finished already.")
+        callbacks.note(f"{run.folder} has finished already.")
         return cluster.on_main(lambda: json.loads(run.metrics_file.read_bytes()))
 
 
-def _finish(trainer: Trainer, dataset: Dataset, observer: Observer) -> dict[str, Any]:
+def _finish(trainer: Trainer, dataset: Dataset, callbacks: Callbacks) -> dict[str, Any]:
     config, cluster = trainer.config, trainer.cluster
     settings, run = config.train, Run(config.out)
     validate_every = settings.validate_every or max(-(-settings.steps // 4), 100)
@@ -71,27 +71,27 @@ def _finish(trainer: Trainer, dataset: Dataset, observer: Observer) -> dict[str,
         if not trainer.steps_done:
             save()
         batches = _batches(trainer, dataset, stack)
-        journal = stack.enter_context(
-            closing(Journal(config, trainer.steps_done, cluster, observer))
+        logger = stack.enter_context(
+            closing(Logger(config, trainer.steps_done, cluster, callbacks))
         )
 
         for batch, unlabelled in batches:
             rate, figures = trainer.step(batch, unlabelled)
             step = trainer.steps_done
-            journal.record(step, rate, figures)
+            logger.record(step, rate, figures)
             is_last = step == settings.steps
             if is_last or step % validate_every == 0:
                 metrics = validate()
-                journal.add("miou", metrics["miou"])
-                observer.note(f"Step {step:,}: validation mIoU {100 * metrics['miou']:.2f}")
+                logger.add("miou", metrics["miou"])
+                callbacks.note(f"Step {step:,}: validation mIoU {100 * metrics['miou']:.2f}")
 
-            stopping = cluster.anyone(stop.is_set() or journal.non_finite_steps >= NON_FINITE_LIMIT)
+            stopping = cluster.anyone(stop.is_set() or logger.non_finite_steps >= NON_FINITE_LIMIT)
             if stopping or is_last or step % settings.checkpoint_every == 0:
-                journal.flush()
-                if not journal.non_finite_steps:
+                logger.flush()
+                if not logger.non_finite_steps:
                     save()
-                elif journal.non_finite_steps >= min(NON_FINITE_LIMIT, step - 1) or is_last:
-                    raise _diverged(run, step, journal.non_finite_steps)
+                elif logger.non_finite_steps >= min(NON_FINITE_LIMIT, step - 1) or is_last:
+                    raise _diverged(run, step, logger.non_finite_steps)
             if stopping and not is_last:
                 raise Stopped(f"Stopped at step {step:,}. The same command resumes the run.")
     return metrics or validate()

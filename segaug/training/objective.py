@@ -88,7 +88,7 @@ class Objective(nn.Module):
         ignored = labels == self.ignore_index
         targets = labels.masked_fill(ignored, 0)[:, None]
         # Image by image, so that the full-size logits of the batch never exist.
-        chances = torch.cat(
+        probabilities = torch.cat(
             [
                 upsample(image, labels.shape[1:], self.criteria[0].align_corners)
                 .softmax(1)
@@ -96,7 +96,7 @@ class Objective(nn.Module):
                 for image, target in zip(logits.split(1), targets.split(1), strict=True)
             ]
         ).masked_fill_(ignored, 2)
-        least = min(self.loss.hard_pixels_min, chances.numel())
-        hardest = chances.flatten().topk(least, largest=False, sorted=False).values
+        least = min(self.loss.hard_pixels_min, probabilities.numel())
+        hardest = probabilities.flatten().topk(least, largest=False, sorted=False).values
         limit = hardest.max().clamp(min=self.loss.hard_pixels)
-        return labels.masked_fill(chances > limit, self.ignore_index)
+        return labels.masked_fill(probabilities > limit, self.ignore_index)

@@ -22,7 +22,7 @@ class Teacher(nn.Module):
         self.semi, self.ignore_index = semi, ignore_index
 
     @torch.no_grad()
-    def follow(self, student: Segmenter, steps_taught: int) -> None:
+    def update_ema(self, student: Segmenter, steps_taught: int) -> None:
         # A copy until it teaches, and then at first a plain mean, so that it never lags far.
         decay = min(self.semi.teacher_decay, steps_taught / (steps_taught + 1))
         own, other = (
@@ -37,8 +37,8 @@ class Teacher(nn.Module):
         height, width = valid.shape[1:]
         logits = self.model(weak)[0].logits
         logits = upsample(logits, self.model.padded_size((height, width)), self.model.align_corners)
-        chance, labels = logits[..., :height, :width].softmax(1).max(1)
-        return labels.masked_fill_((chance < self.semi.confidence) | ~valid, self.ignore_index)
+        probability, labels = logits[..., :height, :width].softmax(1).max(1)
+        return labels.masked_fill_((probability < self.semi.confidence) | ~valid, self.ignore_index)
 
     def loss(self, criterion: ISDALoss, logits: Tensor, labels: Tensor, valid: Tensor) -> Tensor:
         """The student's loss on pseudo-labels (N, H, W), averaged over all `valid` pixels.

@@ -17,7 +17,7 @@ from segaug.devices import autocast, choose_precision
 from segaug.mixing import ClassMix, CutMix, Cutout, Mixer, Mixup
 from segaug.models import Segmenter
 from segaug.models.segmenter import Head
-from segaug.training.cluster import Cluster
+from segaug.training.distributed import Cluster
 from segaug.training.objective import Objective
 from segaug.training.optimiser import Optimiser
 from segaug.training.teacher import Teacher
@@ -98,7 +98,7 @@ class Trainer:
             losses.append(loss.detach())
         rate = self.optimiser.step(self.steps_done)
         if self.teacher:
-            self.teacher.follow(self.model, max(self.steps_done - self.first_taught_step, 0))
+            self.teacher.update_ema(self.model, max(self.steps_done - self.first_taught_step, 0))
         self.steps_done += 1
 
         figures = {"loss": sum(losses[1:], losses[0])}

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 from PIL import Image
 
-from segaug.data.scenes import draw_dataset
+from segaug.data.synthetic import draw_dataset
 
 
 def test_check_counts_pixels_and_draws_a_sheet(tmp_path, segaug_command):
@@ -35,5 +35,5 @@ def test_check_lists_every_bad_file_and_fails(tmp_path, segaug_command):
 
 
 def test_checking_needs_no_torch():
-    code = "import sys, segaug.cli.check, segaug.data.sheet; sys.exit('torch' in sys.modules)"
+    code = "import sys, segaug.cli.check, segaug.data.visualize; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

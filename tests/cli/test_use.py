@@ -17,7 +17,7 @@ import segaug
 from segaug.cli import app
 from segaug.config import load_config, to_yaml
 from segaug.data import open_dataset
-from segaug.data.scenes import draw_dataset
+from segaug.data.synthetic import draw_dataset
 from segaug.errors import UserError
 from segaug.models import build_model, save_weights
 

@@ -5,7 +5,7 @@ from PIL import Image
 
 from segaug.config import DataConfig
 from segaug.data import check_dataset, cityscapes, open_dataset, read_mask
-from segaug.data.scenes import draw_dataset
+from segaug.data.synthetic import draw_dataset
 from segaug.errors import UserError
 
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from segaug.data import check_dataset, open_dataset
-from segaug.data.augment import Window
 from segaug.data.loader import choose_crop, training_batches, unlabelled_batches
+from segaug.data.transforms import Window
 from segaug.errors import UserError
 
 SHORT = ("train.crop=32", "train.steps=4", "train.batch_size=4", "train.color_jitter=0.3")

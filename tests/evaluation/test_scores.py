@@ -9,7 +9,7 @@ from torchmetrics.functional.classification import multiclass_confusion_matrix
 
 from segaug.config import DataConfig, EvalConfig, ModelConfig
 from segaug.data import ClassMap, open_dataset
-from segaug.data.scenes import draw_dataset
+from segaug.data.synthetic import draw_dataset
 from segaug.errors import UserError
 from segaug.evaluation import Scores, evaluate_model, score_predictions
 from segaug.evaluation.counting import Stretches

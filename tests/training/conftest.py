@@ -1,7 +1,7 @@
 import pytest
 
 from segaug.config import load_config
-from segaug.data.scenes import draw_dataset
+from segaug.data.synthetic import draw_dataset
 
 
 @pytest.fixture(scope="session")

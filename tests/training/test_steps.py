@@ -5,16 +5,16 @@ import torch.nn.functional as F
 
 from segaug.config.training import LossConfig, TrainConfig
 from segaug.data.loader import training_batches, unlabelled_batches
-from segaug.training import Observer
-from segaug.training.cluster import Cluster
+from segaug.training import Callbacks
+from segaug.training.build import build_trainer, prepare_data
+from segaug.training.distributed import Cluster
 from segaug.training.objective import class_weights
 from segaug.training.optimiser import learning_rate
-from segaug.training.preparing import build_trainer, prepare_data
 
 
 def prepared(config, device="cpu"):
     cluster = Cluster(torch.device(device))
-    config, dataset, weight = prepare_data(config, cluster, Observer())
+    config, dataset, weight = prepare_data(config, cluster, Callbacks())
     batches = [next(training_batches(dataset, config))]
     if dataset.unlabelled:
         batches.append(next(unlabelled_batches(dataset, config)))

@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from segaug.errors import Stopped, UserError
 from segaug.run import Run
 from segaug.training import train
-from segaug.training.folder import claimed
+from segaug.training.run_dir import claimed
 from segaug.training.trainer import Trainer
 
 

@@ -7,9 +7,9 @@ import torch.distributed as dist
 from torch import nn
 
 from segaug import ISDALoss
-from segaug.training.cluster import joined
+from segaug.training.distributed import init_distributed
 
-with joined(torch.device("cpu")) as cluster:
+with init_distributed(torch.device("cpu")) as cluster:
     torch.manual_seed(0)
     model = nn.Sequential(nn.Conv2d(3, 5, 3, 2), nn.ReLU(), nn.Conv2d(5, 4, 1))
     network = nn.parallel.DistributedDataParallel(model) if dist.is_initialized() else model

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 import segaug
 from segaug.data.cityscapes import LABELS
-from segaug.data.scenes import draw_scene
+from segaug.data.synthetic import draw_scene
 from segaug.training.differences import Outcome
 
 PICTURES = Path(__file__).parents[2] / "docs/pictures"

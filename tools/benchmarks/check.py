@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.copies import write_copies
 from benchmarks.tables import Row
 from benchmarks.timing import command, python, slow_milliseconds
-from segaug.data.scenes import draw_scene
+from segaug.data.synthetic import draw_scene
 
 CASES = [(1000, 96, 128), (10_000, 96, 128), (50, 1024, 2048)]
 PLAIN = """

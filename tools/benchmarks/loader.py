@@ -14,7 +14,7 @@ from benchmarks.timing import once
 from segaug.config import load_config, override
 from segaug.data import open_dataset
 from segaug.data.loader import training_batches
-from segaug.data.scenes import draw_dataset
+from segaug.data.synthetic import draw_dataset
 
 CROP, SCALES, BATCH, ROUNDS = 769, (0.5, 2.0), 8, 10
 

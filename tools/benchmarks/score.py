@@ -11,7 +11,7 @@ from PIL import Image
 
 from benchmarks.tables import Row
 from benchmarks.timing import command, python, slow_milliseconds
-from segaug.data.scenes import draw_dataset
+from segaug.data.synthetic import draw_dataset
 
 FRAMES, DRAWN_FRAMES = 100, 10
 CAR = 26

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from benchmarks.tables import Row
 from benchmarks.timing import DEVICE, ON_GPU, command, python
-from segaug.data.scenes import draw_dataset
+from segaug.data.synthetic import draw_dataset
 from segaug.devices import choose_precision
 from segaug.run import Run
 

@@ -7,13 +7,13 @@ from collections import Counter, defaultdict
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from segaug.data.io import MAX_PIXELS, read_text
 from segaug.data.layouts.words import IMAGE_WORDS, split_of, words_of
 from segaug.data.listing import comparable
 from segaug.data.objects import Objects
-from segaug.data.reading import MAX_PIXELS, read_text
 from segaug.data.sample import Layout, Sample
 from segaug.errors import UserError
-from segaug.phrases import counted, some
+from segaug.formatting import counted, some
 
 _OTHER_TASKS = frozenset({"captions", "keypoints", "panoptic", "info"})
 _MAX_CATEGORY_ID = 2**24

@@ -11,7 +11,7 @@ from segaug.data.layouts.words import MASK_WORDS, split_named, words_of
 from segaug.data.listing import pictures_among
 from segaug.data.sample import UNSPLIT, Layout, Sample
 from segaug.errors import UserError
-from segaug.phrases import counted, some
+from segaug.formatting import counted, some
 
 _REMEDY = (
     "Put the images in `images` and the masks in `masks`, or name the two with data.images and "

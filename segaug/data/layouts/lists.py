@@ -4,12 +4,12 @@ import re
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
+from segaug.data.io import read_text
 from segaug.data.layouts.words import split_named, words_of
 from segaug.data.listing import PICTURE_SUFFIXES, comparable
-from segaug.data.reading import read_text
 from segaug.data.sample import UNSPLIT, Sample
 from segaug.errors import UserError
-from segaug.phrases import counted, some
+from segaug.formatting import counted, some
 
 
 def split_lists_among(files: list[Path]) -> dict[str, Path]:

@@ -10,7 +10,7 @@ from segaug.data.dataset import Dataset, size_mismatch
 from segaug.data.facts import ImageFacts, MaskFacts, image_facts, mask_facts
 from segaug.data.sample import Sample
 from segaug.errors import UserError
-from segaug.phrases import counted, some
+from segaug.formatting import counted, some
 
 _PROBLEMS_SHOWN = 5
 

@@ -15,8 +15,8 @@ from segaug.config import Config
 from segaug.files import atomic_write
 from segaug.ops.ranks import mean_over_ranks
 from segaug.run import Run
-from segaug.training.cluster import Cluster
-from segaug.training.observer import Observer
+from segaug.training.callbacks import Callbacks
+from segaug.training.distributed import Cluster
 
 STEPS_PER_PARCEL = 10
 
@@ -30,11 +30,11 @@ class _Parcel(NamedTuple):
     arrival: torch.cuda.Event | None
 
 
-class Journal:
+class Logger:
     """One line for each step. Opening it drops the lines after `step`, which will be done again."""
 
-    def __init__(self, config: Config, step: int, cluster: Cluster, observer: Observer) -> None:
-        self.train, self.cluster, self.observer = config.train, cluster, observer
+    def __init__(self, config: Config, step: int, cluster: Cluster, callbacks: Callbacks) -> None:
+        self.train, self.cluster, self.callbacks = config.train, cluster, callbacks
         self.non_finite_steps = 0  # In a row, as far as the figures have arrived.
         self._waiting: list[tuple[dict[str, Any], dict[str, Tensor]]] = []
         self._parcels: deque[_Parcel] = deque()
@@ -109,7 +109,7 @@ class Journal:
         step, seconds = self._marks[0]
         speed = (last["step"] - step) * self.train.batch_size / max(last["seconds"] - seconds, 1e-3)
         self._marks.append((last["step"], last["seconds"]))
-        self.observer.trained(last["step"], self.train.steps, means["loss"], speed)
+        self.callbacks.trained(last["step"], self.train.steps, means["loss"], speed)
 
 
 def _line(entry: dict[str, Any]) -> bytes:

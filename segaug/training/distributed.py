@@ -57,7 +57,7 @@ class Cluster:
 
 
 @contextmanager
-def joined(device: torch.device) -> Iterator[Cluster]:
+def init_distributed(device: torch.device) -> Iterator[Cluster]:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 and not dist.is_initialized():

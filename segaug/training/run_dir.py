@@ -10,9 +10,7 @@ from segaug.config import Config, to_yaml
 from segaug.config.reading import all_keys
 from segaug.errors import UserError
 from segaug.files import atomic_write
-from segaug.run import FORMAT_VERSION, Run
-
-HEADER = "# A segaug run, format version"
+from segaug.run import FORMAT_VERSION, HEADER, Run
 
 # These say how a run is carried out, not what it learns, so they may change when it resumes.
 FREE_KEYS = {
@@ -33,8 +31,7 @@ def claimed(config: Config) -> Iterator[None]:
     run = Run(config.out)
     if run.folder.is_file():
         raise UserError(f"out={run.folder} is a file. Give a folder.")
-    is_ours = run.config_file.is_file() and run.config_file.read_bytes().startswith(HEADER.encode())
-    if not is_ours and (taken := [path for path in run.files if path.exists()]):
+    if not run.exists and (taken := [path for path in run.files if path.exists()]):
         raise UserError(f"{taken[0]} is not from a run, and would be lost. Choose another out.")
 
     run.folder.mkdir(parents=True, exist_ok=True)

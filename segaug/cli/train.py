@@ -19,7 +19,7 @@ def demo(
 ) -> None:
     """Draw synthetic street scenes, then train and evaluate on them. Needs no download."""
     config = load_config("demo", [f"out={out}", f"data.root={out / 'data'}", *(settings or [])])
-    from segaug.data.scenes import draw_dataset
+    from segaug.data.synthetic import draw_dataset
     from segaug.files import atomic_folder
 
     if not (scenes := config.out / "data").exists():

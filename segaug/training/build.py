@@ -10,14 +10,14 @@ from segaug.data import Dataset, check_dataset, open_dataset
 from segaug.data.loader import choose_crop
 from segaug.errors import UserError
 from segaug.models import build_model
-from segaug.training.cluster import Cluster
+from segaug.training.callbacks import Callbacks
+from segaug.training.distributed import Cluster
 from segaug.training.objective import class_weights
-from segaug.training.observer import Observer
 from segaug.training.trainer import Trainer
 
 
 def prepare_data(
-    config: Config, cluster: Cluster, observer: Observer
+    config: Config, cluster: Cluster, callbacks: Callbacks
 ) -> tuple[Config, Dataset, Tensor]:
     """Check the data, and fill in the config's classes and crop. Also gives class weights (C,)."""
     train, parts = config.train, cluster.size * config.train.accumulate
@@ -30,13 +30,13 @@ def prepare_data(
     data = cluster.on_main(lambda: opened.config if opened else config.data)
     dataset = opened or open_dataset(data)
     for note in dataset.notes:
-        observer.note(note)
+        callbacks.note(note)
     total = dataset.image_count
-    survey = cluster.on_main(lambda: check_dataset(dataset, lambda: observer.checked(total)))
+    survey = cluster.on_main(lambda: check_dataset(dataset, lambda: callbacks.checked(total)))
     survey.raise_if_bad()
     dataset.split("val")  # Raises now, not after hours, if there is nothing to validate on.
     for warning in survey.warnings:
-        observer.note(warning)
+        callbacks.note(warning)
 
     train = train.model_copy(update={"crop": choose_crop(train, survey)})
     config = config.model_copy(update={"data": data, "train": train})

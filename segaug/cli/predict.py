@@ -12,7 +12,7 @@ from segaug.config import load_config
 from segaug.config.model import Format
 from segaug.errors import UserError
 from segaug.files import write_json
-from segaug.phrases import counted
+from segaug.formatting import counted
 from segaug.run import Run
 
 if TYPE_CHECKING:

@@ -1,7 +1,7 @@
 """What training tells the outside while it runs."""
 
 
-class Observer:
+class Callbacks:
     """Hears nothing; the command line overrides it with a progress bar."""
 
     def note(self, text: str) -> None:
