@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from segaug.ops.labels import as_indices, check_labels
+from segaug.ops.labels import as_indices, check_labels, ignored_label
 
 CPU_PIECE = 1 << 19
 
@@ -11,11 +11,11 @@ CPU_PIECE = 1 << 19
 class ConfusionMatrix:
     """Counts pixels by truth (rows) and prediction (columns), on the device of its inputs."""
 
-    def __init__(self, num_classes: int, ignore_index: int = 255) -> None:
+    def __init__(self, num_classes: int, ignore_index: int | None = None) -> None:
         if num_classes < 1:
             raise ValueError(f"num_classes must be at least 1, not {num_classes}.")
         self.num_classes = num_classes
-        self.ignore_index = ignore_index
+        self.ignore_index = ignored_label(ignore_index, num_classes)
         self.matrix = torch.zeros(num_classes, num_classes, dtype=torch.int64)
 
     def update(self, prediction: Tensor, labels: Tensor) -> None:

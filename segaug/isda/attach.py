@@ -48,8 +48,11 @@ class FeatureTap:
     def __init__(self) -> None:
         self.calls: tuple[tuple[Tensor, Tensor], ...] = ()
         self.used = False
+        self.latest_output: Tensor | None = None
+        self.has_seen_logits = False
 
     def __call__(self, module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        self.latest_output = output.detach()
         if not (module.training or torch.is_grad_enabled()):
             return
         # Loops may run a few batches, labelled or not, before they ask for a loss.
@@ -82,6 +85,22 @@ class FeatureTap:
             "These logits do not come from a recent forward pass of the attached model. "
             "Run the model first, or pass features."
         )
+
+    def refuse_probabilities(self, logits: Tensor) -> None:
+        """Raise if a softmax or a sigmoid lies between the classifier and `logits`.
+
+        One call whose values leave 0 to 1 settles it, so a GPU is not waited for again.
+        """
+        output = self.latest_output
+        if self.has_seen_logits or output is None or not (logits.numel() and output.numel()):
+            return
+        if logits.min() < 0 or logits.max() > 1:
+            self.has_seen_logits = True
+        elif output.min() < 0 or output.max() > 1 or logits.min() > output.max():
+            raise ValueError(
+                "The loss was given probabilities, and it needs logits. Remove the softmax or "
+                "sigmoid after the classifier: for an smp model, set activation=None."
+            )
 
     def clear(self) -> None:
         self.calls = ()

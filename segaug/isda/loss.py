@@ -16,8 +16,8 @@ from segaug.isda.strength import Strength
 from segaug.isda.table import margin_variances, pair_variances
 from segaug.ops import Backend, loss_sums, mean_of
 from segaug.ops.eager import eager
-from segaug.ops.label_check import report_stray
-from segaug.ops.labels import are_soft, class_indices, first_stray, present_classes
+from segaug.ops.label_check import check_without_waiting
+from segaug.ops.labels import are_soft, class_indices, ignored_label, present_classes
 from segaug.ops.loss import as_maps, class_weights, upsample
 from segaug.ops.ranks import mean_over_ranks, world_size
 
@@ -39,6 +39,7 @@ class ISDALoss(nn.Module):
         covariance: `full` or `diagonal`.
         memory: Old features fade over about this many calls; None keeps all history.
         balance: Multiplies a class's λ in proportion to its pixel share to the power `−balance`.
+        ignore_index: The label that counts for nothing. By default 255; −100 if 255 is a class.
         weight: (C,) class weights, as in `F.cross_entropy`.
         margin: The largest mean shift under `auto`, in logits.
     """
@@ -51,7 +52,7 @@ class ISDALoss(nn.Module):
         covariance: Literal["full", "diagonal"] = "full",
         memory: float | None = 50,
         balance: float = 0.0,
-        ignore_index: int = 255,
+        ignore_index: int | None = None,
         align_corners: bool = False,
         weight: Tensor | Sequence[float] | None = None,
         margin: float = 2.5,
@@ -66,6 +67,7 @@ class ISDALoss(nn.Module):
         classes, width = classifier.weight.flatten(1).shape
         if classes < 2:
             raise ValueError("The classifier needs an output per class: two for a binary task.")
+        ignore_index = ignored_label(ignore_index, classes)
         self._classifier = (classifier,)  # The tuple keeps its parameters out of this module.
         self._tap: FeatureTap | None = None
         self._hook: RemovableHandle | None = None
@@ -107,22 +109,22 @@ class ISDALoss(nn.Module):
 
     @eager
     def forward(self, logits: Tensor, labels: Tensor, features: Tensor | None = None) -> Tensor:
-        """Update the statistics and return the loss; in `eval()` mode, plain cross-entropy.
+        """Update the statistics and return the loss; in validation, plain cross-entropy.
 
         Takes logits (N, C, h, w), labels (N, H, W) and features (N, A, h, w); or logits (N, C),
         labels (N,) or soft labels (N, C), and features (N, A). Smaller logits are upsampled.
         """
-        self.observe(logits, labels, features)
-        return self.bound(logits, labels)
+        trains = self._observe_if_training(logits, labels, features)
+        return self._loss(logits, labels, trains)
 
     @eager
     def shift(self, logits: Tensor, labels: Tensor, features: Tensor | None = None) -> Tensor:
         """One training call that returns `z + T[y]` at the labels' size, for any other loss."""
         maps, label_maps = as_maps(logits, labels)
         self._check(label_maps)
-        self.observe(logits, labels, features)
+        trains = self._observe_if_training(logits, labels, features)
         shifted = upsample(maps, label_maps.shape[1:], self.align_corners)
-        if (table := self._table_for(label_maps)) is not None:
+        if trains and (table := self._table_for(label_maps)) is not None:
             indices = class_indices(label_maps, self.num_classes, self.ignore_index)
             # Ignored pixels take an added row of zeros.
             shifted = shifted + F.embedding(indices, F.pad(table, (0, 0, 0, 1))).movedim(3, 1)
@@ -131,34 +133,17 @@ class ISDALoss(nn.Module):
     @eager
     def observe(self, logits: Tensor, labels: Tensor, features: Tensor | None = None) -> None:
         """The first half of a training call: merge the batch into the statistics, and advance λ."""
-        self._follow(logits)
-        if not self.training:
-            if self._tap is not None:
-                self._tap.clear()
-            return
-        if features is None:
-            if self._tap is None:
-                raise ValueError("Pass features, or build the loss with ISDALoss.attach(model).")
-            features = self._tap.features_of(logits)
-        if not (logits.is_cuda or are_soft(logits, labels)):
-            self._check(as_maps(logits, labels)[1])  # Before any state changes.
-        self.statistics.update(*labelled_rows(self.classifier, logits, labels, features, self.step))
-        self.step += 1
+        if self.training and features is not None:
+            self._follow(logits)
+            self._merge(logits, labels, features)
+        else:
+            self._observe_if_training(logits, labels, None)
 
     @eager
     def bound(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The second half: the loss under the statistics as they stand. It changes no state."""
         self._follow(logits)
-        if are_soft(logits, labels):
-            loss, weight = soft_label_sums(logits, labels, self._table_for(labels), self.weight)
-        else:
-            table = self._table_for(labels)
-            settings = self.ignore_index, self.align_corners, self.backend
-            loss, weight = loss_sums(logits, labels, table, self.weight, *settings)
-        if self.training and world_size() > 1:
-            # DDP averages gradients, so each rank divides by its even share of the whole weight.
-            weight = mean_over_ranks(weight)
-        return mean_of(loss, weight)
+        return self._loss(logits, labels, self.training)
 
     @eager
     def consistency(self, logits: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -197,9 +182,50 @@ class ISDALoss(nn.Module):
         """The shifts `T[y, j]` now: (C, C), or the rows (K, C) of some `classes` y."""
         return torch.mul(*self._variances_and_halves(classes))
 
+    def _validates(self, logits: Tensor, features: Tensor | None) -> bool:
+        """`model.eval()` does not reach the loss, so the loss looks at the model itself."""
+        if not self.training:
+            return True
+        if logits.requires_grad and torch.is_grad_enabled():
+            return False
+        # Logits for which the attached model has not run come from a copy, such as its EMA.
+        are_foreign = features is None and self._tap is not None and self._tap.used
+        return are_foreign or not self.classifier.training
+
+    def _observe_if_training(self, logits: Tensor, labels: Tensor, features: Tensor | None) -> bool:
+        self._follow(logits)
+        if self._validates(logits, features):
+            if self._tap is not None and not self.training:
+                self._tap.clear()
+            return False
+        if features is None:
+            if self._tap is None:
+                raise ValueError("Pass features, or build the loss with ISDALoss.attach(model).")
+            features = self._tap.features_of(logits)
+        self._merge(logits, labels, features)
+        return True
+
+    def _merge(self, logits: Tensor, labels: Tensor, features: Tensor) -> None:
+        if not (logits.is_cuda or are_soft(logits, labels)):
+            self._check(as_maps(logits, labels)[1])  # Before any state changes.
+        self.statistics.update(*labelled_rows(self.classifier, logits, labels, features, self.step))
+        self.step += 1
+
+    def _loss(self, logits: Tensor, labels: Tensor, trains: bool) -> Tensor:
+        table = self._table_for(labels) if trains else None
+        if are_soft(logits, labels):
+            loss, weight = soft_label_sums(logits, labels, table, self.weight)
+        else:
+            settings = self.ignore_index, self.align_corners, self.backend
+            loss, weight = loss_sums(logits, labels, table, self.weight, *settings)
+        if trains and world_size() > 1:
+            # DDP averages gradients, so each rank divides by its even share of the whole weight.
+            weight = mean_over_ranks(weight)
+        return mean_of(loss, weight)
+
     def _table_for(self, labels: Tensor) -> Tensor | None:
         """The table, or None where it is 0. Rows that `labels` do not need may be left at 0."""
-        if not self.training or self.strength.level(self.step) == 0:
+        if self.strength.level(self.step) == 0:
             return None
         count = self.num_classes
         classes: Tensor | slice = ALL
@@ -229,8 +255,7 @@ class ISDALoss(nn.Module):
         return weight.flatten(1).to(self.statistics.mean.dtype)
 
     def _check(self, labels: Tensor) -> None:
-        allowed = self.num_classes, self.ignore_index
-        report_stray(first_stray(labels, *allowed), *allowed)
+        check_without_waiting(labels, self.num_classes, self.ignore_index)
 
     def _follow(self, logits: Tensor) -> None:
         if logits.ndim < 2 or logits.shape[1] != self.num_classes:
@@ -238,6 +263,8 @@ class ISDALoss(nn.Module):
                 f"logits {tuple(logits.shape)} do not have the classifier's {self.num_classes} "
                 "classes on axis 1. Pass that layer's output, or name another classifier."
             )
+        if self._tap is not None:
+            self._tap.refuse_probabilities(logits)
         self.statistics.follow(logits.device, logits.dtype)
         if self.weight is not None:
             self.weight = self.weight.to(logits.device)

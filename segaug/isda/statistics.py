@@ -1,13 +1,16 @@
 """Running per-class mean and covariance of features."""
 
+from functools import cache
+
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
 from segaug.isda.blocks import group_by_class
+from segaug.ops import replay
 from segaug.ops.labels import class_indices
 from segaug.ops.ranks import sum_over_ranks, world_size
-from segaug.ops.replay import Replay
+from segaug.ops.self_check import agrees, fixed_noise
 
 MAX_COVARIANCE_BYTES = 4 << 30
 PRODUCTS_BYTES = 16 << 20
@@ -39,7 +42,7 @@ class ClassStatistics(nn.Module):
         self.diagonal = diagonal
         self.memory = memory
         self.ignore_index = ignore_index
-        self._replay = Replay()
+        self._replay = replay.Replay()
         # Not buffers: `.half()` on a parent would round those, and DDP would resend them each step.
         self.count = torch.zeros(classes, dtype=torch.float64)
         self.seen = torch.zeros(classes, dtype=torch.float64)
@@ -50,7 +53,7 @@ class ClassStatistics(nn.Module):
         """Move to where the inputs are, and to their precision if that is higher."""
         dtype = torch.promote_types(dtype, self.mean.dtype)
         if (device, dtype) != (self.mean.device, self.mean.dtype):
-            self._replay = Replay()
+            self._replay = replay.Replay()
             with torch.inference_mode(False):
                 self.count, self.seen = self.count.to(device), self.seen.to(device)
                 self.mean = self.mean.to(device, dtype)
@@ -63,10 +66,13 @@ class ClassStatistics(nn.Module):
         Rows are skipped if their label is ignored or no class, or their features are not finite.
         """
         with torch.autocast(features.device.type, enabled=False):
-            if features.is_cuda and world_size() == 1:
+            if replay.can_replay(features) and world_size() == 1 and self._graph_works():
                 self._replay(self._merge, features, labels, weights)
             else:
                 self._merge(features, labels, weights)
+
+    def _graph_works(self) -> bool:
+        return _graph_works(self.mean.device, self.mean.dtype, self.diagonal)
 
     def _merge(self, features: Tensor, labels: Tensor, weights: Tensor) -> None:
         # All state changes in place, as a CUDA graph needs.
@@ -122,16 +128,16 @@ class ClassStatistics(nn.Module):
         for owners, blocks in zip(classes.split(at_once), rows.split(at_once), strict=True):
             self.covariance.index_add_(0, owners, blocks.mT @ blocks)
 
-    def _tensors(self) -> dict[str, Tensor]:
+    def tensors(self) -> dict[str, Tensor]:
         return {name: getattr(self, name) for name in ("count", "seen", "mean", "covariance")}
 
     def _save_to_state_dict(self, destination: dict, prefix: str, keep_vars: bool) -> None:
-        destination.update({prefix + name: value for name, value in self._tensors().items()})
+        destination.update({prefix + name: value for name, value in self.tensors().items()})
 
     def _load_from_state_dict(  # type: ignore[override]
         self, state: dict, prefix: str, _: dict, __: bool, missing: list, ___: list, errors: list
     ) -> None:
-        for name, own in self._tensors().items():
+        for name, own in self.tensors().items():
             if (stored := state.get(prefix + name)) is None:
                 missing.append(prefix + name)
             elif stored.shape != own.shape:
@@ -139,6 +145,24 @@ class ClassStatistics(nn.Module):
             else:
                 self.follow(own.device, (stored if name == "mean" else self.mean).dtype)
                 getattr(self, name).copy_(stored)
+
+
+@cache
+def _graph_works(device: torch.device, dtype: torch.dtype, diagonal: bool) -> bool:
+    """Merge a few tiny batches, with the graph and without."""
+
+    def merged(with_graph: bool) -> list[Tensor]:
+        statistics = ClassStatistics(3, 4, "diagonal" if diagonal else "full", 5, ignore_index=3)
+        statistics.follow(device, dtype)
+        for batch in 4 * fixed_noise(replay.CALLS_BEFORE_CAPTURE + 3, 40, 6, device=device):
+            inputs = batch[:, :4].contiguous(), batch[:, 4].long(), batch[:, 5].contiguous()
+            if with_graph:
+                statistics._replay(statistics._merge, *inputs)
+            else:
+                statistics._merge(*inputs)
+        return list(statistics.tensors().values())
+
+    return agrees("the CUDA graph", lambda: merged(True), lambda: merged(False))
 
 
 def _add_symmetric(total: Tensor, rows: Tensor) -> None:

@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from segaug.mixing.draws import Boxes, Draw, Rng
-from segaug.ops.labels import as_indices, check_labels, is_ignored
+from segaug.ops.label_check import check_without_waiting
+from segaug.ops.labels import as_indices, check_labels, class_indices, ignored_label
 
 
 class Mixer(ABC):
@@ -17,6 +18,7 @@ class Mixer(ABC):
         p: The chance that an image is mixed.
         alpha: The share of an image that is kept comes from Beta(alpha, alpha).
         num_classes: Needed for one label per image.
+        ignore_index: The label that counts for nothing. By default 255; −100 if 255 is a class.
         generator: The source of randomness; by default torch's own.
     """
 
@@ -28,7 +30,7 @@ class Mixer(ABC):
         alpha: float = 1.0,
         *,
         num_classes: int | None = None,
-        ignore_index: int = 255,
+        ignore_index: int | None = None,
         generator: torch.Generator | None = None,
     ) -> None:
         if not 0 <= p <= 1:
@@ -96,7 +98,12 @@ class Cutout(CutMix):
     smallest_batch = 1
 
     def apply(self, images: Tensor, labels: Tensor, draw: Draw) -> tuple[Tensor, Tensor]:
-        labels = draw.blank(labels, self.ignore_index) if labels.ndim > 2 else labels
+        if labels.ndim > 2:
+            is_wide = labels.element_size() > 1 and not labels.is_floating_point()
+            if is_wide and self.ignore_index is None and self.num_classes is None:
+                # Where 255 is a class, the box would be labelled with it.
+                check_without_waiting(as_indices(labels), 255, 255)
+            labels = draw.blank(labels, ignored_label(self.ignore_index, self.num_classes))
         return draw.blank(images, 0), labels
 
 
@@ -112,15 +119,21 @@ class ClassMix(Mixer):
         if labels.ndim < 3:
             raise ValueError("ClassMix needs masks (N, H, W). Use CutMix for one label per image.")
         donors = as_indices(labels)[partners].flatten(1)
-        classes = self.num_classes or (256 if donors.element_size() == 1 else int(donors.max()) + 1)
+        classes = self.num_classes or self._count_classes(donors)
+        ignored = ignored_label(self.ignore_index, classes)
+        check_without_waiting(as_indices(labels), classes, ignored)
         # One more column collects the ignored pixels, and is never chosen.
-        columns = donors.long().masked_fill(is_ignored(donors, self.ignore_index), classes)
+        columns = class_indices(donors, classes, ignored)
         present = torch.zeros(len(donors), classes + 1, dtype=torch.bool, device=donors.device)
         present.scatter_(1, columns, True)[:, classes].fill_(False)
         lots = rng.uniform(*present.shape).where(present, 2)
         half = (present.sum(1) + 1) // 2 * mixed
         chosen = lots.argsort(1).argsort(1) < half[:, None]
         return Draw(partners, chosen.gather(1, columns).view(len(images), *images.shape[2:]), None)
+
+    def _count_classes(self, labels: Tensor) -> int:
+        largest = 255 if labels.element_size() == 1 else max(int(labels.max()), 0)
+        return largest if largest == 255 and self.ignore_index is None else largest + 1
 
 
 class Mixup(Mixer):

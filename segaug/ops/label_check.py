@@ -5,10 +5,15 @@ from collections import deque
 import torch
 from torch import Tensor
 
-from segaug.ops.labels import stray_label_error
+from segaug.ops.labels import first_stray, stray_label_error
 
 _on_their_way: deque[tuple[torch.cuda.Event, Tensor, int, int]] = deque()
 _setups_seen: set[tuple[int, int]] = set()
+
+
+def check_without_waiting(labels: Tensor, num_classes: int, ignore_index: int) -> None:
+    """Raise, on a GPU perhaps from a later call, unless every label is a class or ignored."""
+    report_stray(first_stray(labels, num_classes, ignore_index), num_classes, ignore_index)
 
 
 def report_stray(stray: Tensor, num_classes: int, ignore_index: int) -> None:

@@ -4,6 +4,13 @@ import torch
 from torch import Tensor
 
 
+def ignored_label(ignore_index: int | None, num_classes: int | None) -> int:
+    """`ignore_index` or, by default, 255. Where 255 is a class, the default is torch's −100."""
+    if ignore_index is not None:
+        return ignore_index
+    return -100 if (num_classes or 0) > 255 else 255
+
+
 def as_indices(labels: Tensor, name: str = "labels") -> Tensor:
     """`labels` in an integer type that all of torch's operations support."""
     labels = torch.as_tensor(labels)

@@ -1,29 +1,24 @@
 """Cross-entropy of upsampled logits, without ever holding them at full size."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
-from importlib.util import find_spec
-from typing import Any, Literal, get_args
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from segaug.ops import torch_backend
+from segaug.ops.backends import Backend, choose_backend
 from segaug.ops.eager import eager
 from segaug.ops.label_check import report_stray
-from segaug.ops.labels import as_indices
+from segaug.ops.labels import as_indices, ignored_label
 from segaug.ops.problem import Problem, Sums
-
-Backend = Literal["auto", "torch", "triton"]
-MAX_KERNEL_CLASSES = 4096  # Beyond this, one cell's logits no longer fit in registers.
 
 
 def cross_entropy(
     logits: Tensor,
     labels: Tensor,
-    ignore_index: int = 255,
+    ignore_index: int | None = None,
     align_corners: bool = False,
     weight: Tensor | Sequence[float] | None = None,
     backend: Backend = "auto",
@@ -33,12 +28,14 @@ def cross_entropy(
     Args:
         logits: (N, C, h, w) or (N, C).
         labels: (N, H, W) or (N,), of any integer type.
+        ignore_index: The label that counts for nothing. By default 255; −100 if 255 is a class.
         weight: (C,) class weights.
         backend: `auto` is the Triton kernel on CUDA, unless torch must be deterministic.
 
     Returns:
         The weighted mean over counted pixels, in float32 or better; 0 if none counts.
     """
+    ignore_index = ignored_label(ignore_index, logits.shape[1] if logits.ndim > 1 else 0)
     return mean_of(*loss_sums(logits, labels, None, weight, ignore_index, align_corners, backend))
 
 
@@ -58,7 +55,6 @@ def loss_sums(
 ) -> tuple[Tensor, Tensor]:
     """The summed loss of `upsample(logits) + table[labels]`, and the summed weight."""
     logits, labels = as_maps(logits, labels)
-    compute = _choose(backend, logits)
     if weight is not None:
         weight = class_weights(weight, logits.shape[1]).to(logits.device, non_blocking=True)
     if labels.numel() == 0:
@@ -66,7 +62,7 @@ def loss_sums(
     learns = logits.requires_grad or (table is not None and table.requires_grad)
     with_gradients = learns and torch.is_grad_enabled()
     problem = Problem(logits, labels, table, weight, ignore_index, align_corners, with_gradients)
-    return _FusedLoss.apply(logits, table, problem, compute)
+    return _FusedLoss.apply(logits, table, problem, choose_backend(backend, problem))
 
 
 def upsample(logits: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
@@ -103,37 +99,6 @@ def as_maps(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     if logits.ndim == 2:
         return logits.T[None, :, :, None], labels[None, :, None]
     return logits, labels
-
-
-def _choose(backend: Backend, logits: Tensor) -> Callable[[Problem], Sums]:
-    if backend not in get_args(Backend):
-        raise ValueError(f"backend must be 'auto', 'torch' or 'triton', not {backend!r}.")
-    if backend == "torch" or (backend == "auto" and not _suits_kernel(logits)):
-        return torch_backend.compute
-    import triton
-
-    from segaug.ops import triton_backend
-
-    if not (logits.is_cuda or triton.knobs.runtime.interpret):
-        raise ValueError("backend='triton' needs CUDA tensors; on a CPU use backend='auto'.")
-    return triton_backend.compute
-
-
-def _suits_kernel(logits: Tensor) -> bool:
-    return (
-        logits.is_cuda
-        and logits.dtype != torch.float64
-        and logits.shape[1] <= MAX_KERNEL_CLASSES
-        # The kernel's atomic adds land in any order.
-        and not torch.are_deterministic_algorithms_enabled()
-        and _has_triton(logits.device)
-    )
-
-
-@cache
-def _has_triton(device: torch.device) -> bool:
-    supported = torch.version.hip is None and torch.cuda.get_device_capability(device) >= (8, 0)
-    return supported and find_spec("triton") is not None
 
 
 class _FusedLoss(torch.autograd.Function):

@@ -108,3 +108,37 @@ def test_detach_undoes_it():
     assert not model[2]._forward_hooks
     with pytest.raises(ValueError, match="Pass features"):
         criterion(model(torch.randn(1, 3, 8, 8)), torch.zeros(1, 8, 8).long())
+
+
+@pytest.mark.parametrize("how", ["attached", "with features", "on a copy", "shifted"])
+def test_the_usual_validation_loop_changes_nothing(how):
+    model, labels = small(), torch.randint(4, (2, 14, 14))
+    criterion = ISDALoss.attach(model, 1, strength=5)
+    criterion(model(torch.randn(2, 3, 16, 16)), labels).backward()
+    before = copy.deepcopy(criterion.state_dict())
+
+    judged = (copy.deepcopy(model) if how == "on a copy" else model).eval()
+    with torch.no_grad():
+        logits = judged(images := torch.randn(2, 3, 16, 16))
+        if how == "shifted":
+            loss = nn.functional.cross_entropy(criterion.shift(logits, labels), labels)
+        else:
+            loss = criterion(logits, labels, model[:2](images) if how == "with features" else None)
+    torch.testing.assert_close(loss, nn.functional.cross_entropy(logits, labels))
+    torch.testing.assert_close(criterion.state_dict(), before, rtol=0, atol=0)
+
+
+def test_training_with_frozen_batch_norm_is_still_training():
+    model = small().eval()
+    criterion = ISDALoss.attach(model, 1)
+    criterion(model(torch.randn(2, 3, 16, 16)), torch.randint(4, (2, 14, 14)))
+    assert criterion.step == 1
+
+
+@pytest.mark.parametrize("activation", ["softmax2d", "sigmoid"])
+@pytest.mark.parametrize("training", [True, False])
+def test_probabilities_are_refused(activation, training):
+    model = smp.FPN("tu-test_resnet", encoder_weights=None, classes=4, activation=activation)
+    criterion = ISDALoss.attach(model.train(training), 1)
+    with torch.set_grad_enabled(training), pytest.raises(ValueError, match="activation=None"):
+        criterion(model(torch.randn(2, 3, 32, 32)), torch.randint(4, (2, 32, 32)))
