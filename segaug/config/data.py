@@ -8,12 +8,15 @@ from pydantic import BeforeValidator, Field, field_validator
 from segaug.config.section import Location, Section, as_list
 
 MAX_CLASSES = 10_000
+MAX_BANDS = 32
+PLACES = ("root", "images", "masks", "annotations", "manifest")
 # A new place for the data replaces the config's own, in whichever way that was given.
 DISPLACES = {
-    "root": ("images", "masks", "annotations"),
-    "images": ("root",),
-    "masks": ("root", "annotations"),
-    "annotations": ("root", "masks"),
+    "root": ("images", "masks", "annotations", "manifest"),
+    "images": ("root", "manifest"),
+    "masks": ("root", "annotations", "manifest"),
+    "annotations": ("root", "masks", "manifest"),
+    "manifest": ("root", "images", "masks", "annotations"),
 }
 
 RawValue = int | str
@@ -57,13 +60,21 @@ class DataConfig(Section):
     masks: Location | None = None
     """The masks of `images`."""
     annotations: Location | None = None
-    """The COCO file of `images`."""
+    """The COCO file of `images`, or their folder of labelme files."""
+    manifest: Location | None = None
+    """A CSV file, in place of `root`: the columns `image`, `mask`, and perhaps `split`, `group`."""
     classes: dict[str, list[RawValue]] | list[str] | Location | None = None
     """A class file, a list of names, a count, or a table from each name to its mask values."""
     ignore: Annotated[list[RawValue], BeforeValidator(_as_raw_values)] | None = None
-    """Mask values, colours or class names that count for nothing."""
+    """Mask values, colours or class names that count for nothing; `other` is all but classes."""
     threshold: int | None = Field(None, ge=1, le=255)
     """Read masks as black and white, white from this value up: for JPEG masks and soft edges."""
+    bands: Literal["rgb", "all"] | list[tuple[float, float]] | None = None
+    """Each band's `[low, high]`; measured unless the images are 8-bit RGB. Or `rgb`, or `all`."""
+    nodata: float | None = None
+    """The value of missing pixels, where `bands` has ranges. By default what a GeoTIFF declares."""
+    dtype: str | None = None
+    """The type of pixel that `bands` was measured on; images on another scale are refused."""
     labels: Literal["fine", "coarse", "both"] = "fine"
     """Which Cityscapes labels to read; `both` takes coarse ones where there are no fine ones."""
     split: str = "val"
@@ -78,6 +89,15 @@ class DataConfig(Section):
     """The longer side that images are resized to, in training, prediction and export alike."""
     cache: Location | None = None
     """A folder for decoded, memory-mapped copies of the training data."""
+
+    @field_validator("bands")
+    @classmethod
+    def _check_ranges(cls, bands: Any) -> Any:
+        if isinstance(bands, list) and not (
+            1 <= len(bands) <= MAX_BANDS and all(low < high for low, high in bands)
+        ):
+            raise ValueError(f"give 1 to {MAX_BANDS} ranges, such as [[0, 4000], [-1, 1]]")
+        return bands
 
     @field_validator("classes", mode="before")
     @classmethod

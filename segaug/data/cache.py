@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from segaug.data.bands import read_image
 from segaug.data.dataset import Dataset
-from segaug.data.io import read_image
 from segaug.data.listing import stamp
 from segaug.data.sample import Sample
 from segaug.errors import UserError

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from segaug.data.dataset import Dataset, size_mismatch
+from segaug.data.dataset import Dataset, size_mismatch, unlisted_class
 from segaug.data.facts import ImageFacts, MaskFacts, image_facts, mask_facts
 from segaug.data.sample import Sample
 from segaug.errors import UserError
@@ -24,7 +24,6 @@ class Tally:
     ignored: int = 0
     images: int = 0
     sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
-    brightest: int = 0
 
 
 @dataclass
@@ -67,17 +66,8 @@ class Survey:
         """What is allowed, but may not be meant."""
         if self.problems or "train" not in self.splits:
             return []
-        warnings = []
-        if absent := [
-            n for n, count in zip(self.names, self.train_pixels, strict=True) if not count
-        ]:
-            warnings.append(f"No training image shows {some(absent, limit=8)}.")
-        if self._train.brightest <= 16:
-            warnings.append(
-                "The training images are nearly black. If they hold 10 or 12 bits in 16-bit "
-                "files, scale them to the full range."
-            )
-        return warnings
+        absent = [n for n, count in zip(self.names, self.train_pixels, strict=True) if not count]
+        return [f"No training image shows {some(absent, limit=8)}."] if absent else []
 
     def raise_if_bad(self) -> None:
         shown = self.problems[:_PROBLEMS_SHOWN]
@@ -111,6 +101,7 @@ def check_dataset(dataset: Dataset, advance: Callable[[], object] = lambda: None
     `advance` is called once for each sample of `dataset.parts`.
     """
     survey = Survey(dataset.classes.names, {}, [])
+    has_pictures, dark = False, []
     for name, samples in dataset.parts.items():
         tally = survey.splits[name] = Tally(np.zeros(len(dataset.classes), np.int64))
         masks = (
@@ -118,17 +109,26 @@ def check_dataset(dataset: Dataset, advance: Callable[[], object] = lambda: None
         )
         for sample, image in zip(samples, image_facts(samples), strict=True):
             tally.images += 1
+            mask = None if masks is None else next(masks)
+            problems = [str(fact) for fact in (image, mask) if isinstance(fact, UserError)]
             if isinstance(image, ImageFacts):
                 tally.sizes[image.height, image.width] += 1
-                tally.brightest = max(tally.brightest, image.brightest)
-            mask = None if masks is None else next(masks)
-            survey.problems += [str(fact) for fact in (image, mask) if isinstance(fact, UserError)]
+                problems += _image_problems(dataset, sample, image)
+                has_pictures |= image.is_picture
+                dark += [sample.image] if image.is_dark else []
             if isinstance(mask, MaskFacts):
-                if isinstance(image, ImageFacts) and image[:2] != mask[:2]:
-                    survey.problems.append(size_mismatch(sample, image[:2], mask[:2]))
-                if problem := _count(dataset, sample, mask, tally):
-                    survey.problems.append(problem)
+                if isinstance(image, ImageFacts):
+                    problems += _pair_problems(sample, image, mask)
+                problems += _count(dataset, sample, mask, tally)
+            survey.problems += problems
             advance()
+    if has_pictures and not dataset.bands.ranges and dataset.settings.bands != "rgb":
+        survey.problems += [
+            f"{path} has 16 bits of which it uses few, among 8-bit images, and would be nearly "
+            "black. Save all images at one depth."
+            for path in dark
+        ]
+    survey.problems = list(dict.fromkeys(survey.problems))  # A stack's pages share theirs.
     if not survey.problems and "train" in survey.splits and not survey.train_pixels.any():
         survey.problems.append("Every training pixel is ignored. Check data.ignore.")
     return survey
@@ -139,20 +139,53 @@ def _needs_masks(split: str, samples: Sequence[Sample]) -> bool:
     return split in ("train", "val") or any(sample.mask for sample in samples)
 
 
-def _count(dataset: Dataset, sample: Sample, mask: MaskFacts, tally: Tally) -> str | None:
+def _image_problems(dataset: Dataset, sample: Sample, image: ImageFacts) -> list[str]:
+    bands = dataset.bands
+    if (
+        (image.bands, image.dtype) == (bands.count, bands.dtype)
+        if bands.ranges
+        else image.is_picture
+    ):
+        return []
+    try:
+        dataset.read_image(sample)
+    except UserError as error:
+        return [str(error)]
+    return []
+
+
+def _pair_problems(sample: Sample, image: ImageFacts, mask: MaskFacts) -> list[str]:
+    if image[:2] != mask[:2]:
+        return [size_mismatch(sample, image[:2], mask[:2])]
+    are_bands = sample.page is None and image.bands == image.pages
+    if image.pages != mask.pages and not are_bands:
+        return [
+            f"{sample.image} has {counted(image.pages, 'page')}, but {sample.mask} has "
+            f"{mask.pages}. Give each page a mask."
+        ]
+    return []
+
+
+def _count(dataset: Dataset, sample: Sample, mask: MaskFacts, tally: Tally) -> list[str]:
     """Add a mask's pixels to `tally`, and return what is wrong with it."""
     classes = dataset.classes
     if mask.lossy:
-        return (
+        return [
             f"{sample.mask} is a JPEG, which changes a mask's values. Save masks as PNG or, "
             "if they are black and white, set data.threshold=128."
-        )
-    pixels = mask.pixels(as_colors=classes.by_color)
-    label_of = dataset.category_labels if sample.objects else classes.label_of
+        ]
+    is_drawn, strays = sample.form != "mask", False
+    pixels = mask.pixels(as_colors=classes.by_color and not is_drawn)
     for value, count in pixels.items():
-        label = label_of.get(value)  # type: ignore[arg-type]
-        if label == classes.ignore_index:
+        label = dataset.category_labels.get(value) if is_drawn else classes.label(value)
+        if label is None:
+            strays = True
+        elif label == classes.ignore_index:
             tally.ignored += count
-        elif label is not None:
+        else:
             tally.pixels[label] += count
-    return None if sample.objects else classes.complaint(pixels, sample.required_mask())
+    if not strays:
+        return []
+    return [
+        unlisted_class(sample) if is_drawn else str(classes.complaint(pixels, str(sample.mask)))
+    ]

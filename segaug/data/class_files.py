@@ -5,9 +5,8 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import yaml
-
 from segaug.config.data import as_raw_value
+from segaug.config.reading import _parse as parse_yaml
 from segaug.data.io import read_text
 from segaug.errors import UserError
 
@@ -59,14 +58,13 @@ def read_class_file(path: Path) -> list[Row]:
     if path.stat().st_size > _MAX_BYTES:
         raise UserError(f"{path} is over 1 MiB, the limit for a class file. Set data.classes.")
     text = read_text(path)
+    is_tree = path.suffix.lower() in (".json", ".yaml", ".yml")
+    tree = parse_yaml(text.replace("\t", " "), str(path)) if is_tree else None
     try:
-        if path.suffix.lower() in (".json", ".yaml", ".yml"):
-            rows = _from_tree(yaml.load(text.replace("\t", " "), yaml.BaseLoader))
-        else:
-            rows = _from_text(text)
+        rows = _from_tree(tree) if is_tree else _from_text(text, path.suffix.lower() != ".txt")
         if not rows:
             raise ValueError("it names no class")
-    except (ValueError, yaml.YAMLError, csv.Error, RecursionError) as error:
+    except (ValueError, csv.Error, RecursionError) as error:
         raise UserError(
             f"{path} is not a class list: {error}. Write one class on a line, as `name`, "
             "`value name` or `R G B name`, or give another file as data.classes."
@@ -74,7 +72,7 @@ def read_class_file(path: Path) -> list[Row]:
     return rows
 
 
-def _from_text(text: str) -> list[Row]:
+def _from_text(text: str, is_table: bool) -> list[Row]:
     numbered = enumerate(map(str.strip, text.splitlines()), start=1)
     lines = {n: line for n, line in numbered if line.strip(',;\t" ') and not _is_comment(line)}
     for number, line in list(lines.items())[:10]:  # A title may stand above the header.
@@ -93,7 +91,10 @@ def _from_text(text: str) -> list[Row]:
     names = [line.strip(",; \t") for line in lines.values()]
     if len(names) == 1:
         names = re.split(r"\s*[,;\t]\s*", names[0])
-    return [Row(name) for name in names[bool(names) and _column(names[0]) == "name" :]]
+    # Forms and page layouts have classes called `title`, `name` or `label`.
+    plausible = ("title",) if is_table else ("title", "name", "label", "category")
+    has_header = bool(names) and _column(names[0]) == "name" and names[0].lower() not in plausible
+    return [Row(name) for name in names[has_header:]]
 
 
 def _is_comment(line: str) -> bool:
@@ -146,6 +147,8 @@ def _from_entry(key: str | None, entry: Any) -> Row:
 
 
 def _row(fields: dict[str, Any], place: str) -> Row:
+    if isinstance(fields.get("name"), list | dict):
+        raise ValueError(f"{place} has a list or a table in place of a name")
     name, value, color = str(fields.get("name") or "").strip(), None, None
     if not name:
         raise ValueError(f"{place} has no name")

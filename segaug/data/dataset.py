@@ -1,63 +1,59 @@
-"""A data set as the rest of the package sees it, whatever its layout."""
+"""A data set as the rest of the package sees it: samples, a class table and bands."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from segaug.config import DataConfig
+from segaug.data.bands import Bands
 from segaug.data.classes import ClassMap
-from segaug.data.io import read_image
-from segaug.data.layouts import find_layout
-from segaug.data.layouts.words import split_named
-from segaug.data.listing import list_images
-from segaug.data.mapping import decide_classes, match_categories
-from segaug.data.sample import UNSPLIT, Layout, Sample, with_unique_names
-from segaug.data.splits import hold_out, thin_out
+from segaug.data.facts import image_stamp, labels_stamp
+from segaug.data.fingerprints import digest, image_fingerprints, label_fingerprints
+from segaug.data.formats import draw
+from segaug.data.io import open_masks
+from segaug.data.sample import Category, Description, Sample, with_unique_names
+from segaug.data.words import split_named
 from segaug.errors import UserError
-from segaug.formatting import counted
 
 
-def open_dataset(data: DataConfig) -> "Dataset":
-    """Find the layout and decide the classes. Masks are read only if that decision needs them."""
-    layout = find_layout(data)
-    return Dataset(data, layout, decide_classes(data, layout))
-
-
+@dataclass(eq=False)
 class Dataset:
-    def __init__(self, data: DataConfig, layout: Layout, classes: ClassMap) -> None:
-        self.classes = classes
-        resolved = {
-            "classes": classes.values,
-            "ignore": classes.ignore,
-            "threshold": classes.threshold,
-        }
-        self.config = data.model_copy(update=resolved)
-        """`data` with the mapping written out, as a run stores it."""
-        self.notes = layout.notes
-        """How the data was understood, in sentences for the user."""
-        self.category_labels = match_categories(layout, classes)
-        """For COCO: the label of each category id, and of None, which is no object."""
-        self.held_out = False
-        """Whether "val" is a share of the training images, for want of a split of its own."""
-        self.unlabelled: list[Sample] = []
-        self._class_files = [data.classes] if isinstance(data.classes, Path) else layout.class_files
-        # The folder of unlabelled images may lie under the root.
-        self._splits = {
-            name: kept
-            for name, part in layout.splits.items()
-            if (kept := [s for s in part if s.mask or data.unlabelled not in s.image.parents])
-        }
-        self._divide_training_images()
-        self._splits = {name: with_unique_names(part) for name, part in self._splits.items()}
-        if data.unlabelled:
-            self._add_unlabelled(list_images(data.unlabelled))
+    settings: DataConfig
+    """As they were given. See `config`."""
+    source: Description
+    """What the files declare, before a share was held out or an image left out."""
+    classes: ClassMap
+    bands: Bands = field(default_factory=Bands)
+    splits: dict[str, list[Sample]] = field(default_factory=dict)
+    unlabelled: list[Sample] = field(default_factory=list)
+    held_out: bool = False
+    """Whether "val" is a share of the training images, for want of a split of its own."""
+
+    def __post_init__(self) -> None:
+        self.notes = list(self.source.notes)
+        """How the data was understood and divided, in sentences for the user."""
+        self.category_labels: dict[Category, int] = {}
+        """For drawn labels: the label of each category."""
+        if self.source.is_drawn:
+            self.category_labels = self.classes.match(self.source.categories)
+
+    @property
+    def config(self) -> DataConfig:
+        """The settings with the class table and the bands written out, as a run stores them."""
+        resolved = self.classes.as_settings()
+        if self.bands.ranges:
+            bands = self.bands
+            resolved |= {"bands": bands.ranges, "nodata": bands.nodata, "dtype": bands.dtype}
+        return self.settings.model_copy(update=resolved)
 
     @property
     def parts(self) -> dict[str, list[Sample]]:
         """Every image once: the splits, training first, and the unlabelled images."""
-        order = sorted(self._splits, key=lambda name: (name != "train", name != "val", name))
-        parts = {name: self._splits[name] for name in order}
+        order = sorted(self.splits, key=lambda name: (name != "train", name != "val", name))
+        parts = {name: self.splits[name] for name in order}
         if self.held_out and parts["val"] == parts["train"]:
             del parts["val"]
         return parts | ({"unlabelled": self.unlabelled} if self.unlabelled else {})
@@ -66,75 +62,79 @@ class Dataset:
     def image_count(self) -> int:
         return sum(map(len, self.parts.values()))
 
+    @property
+    def files(self) -> list[Path]:
+        """Every file that the data set is read from."""
+        samples = self.source.samples + self.unlabelled
+        files = [path for sample in samples for path in (*sample.images, *sample.masks)]
+        named = [self.settings.classes] if isinstance(self.settings.classes, Path) else []
+        return list(
+            dict.fromkeys(files + named + self.source.class_files + self.source.other_files)
+        )
+
     def split(self, name: str) -> Sequence[Sample]:
         """The samples of "train", "val", "test" or another split; "all" is every labelled one."""
         if name == "all":
             parts = [part for part in self.parts.values() if any(sample.mask for sample in part)]
             samples = [sample for part in parts for sample in part]
-            return with_unique_names(sorted(samples, key=lambda sample: sample.image))
+            return with_unique_names(sorted(samples, key=lambda sample: sample.image.parts))
         for known in (name, split_named(name)):
-            if known in self._splits:
-                return self._splits[known]
-        data = self.config
+            if known in self.splits:
+                return self.splits[known]
+        data = self.settings
         remedy = "Give the folder that holds all splits" if name == "train" else "Set data.split"
         raise UserError(
-            f"{data.root or data.images or data.masks} has no {name} split, only "
-            f"{', '.join(self._splits)}. {remedy}."
+            f"{data.manifest or data.root or data.images or data.masks} has no {name} split, only "
+            f"{', '.join(self.splits)}. {remedy}."
         )
 
-    def holds(self, path: Path) -> bool:
-        """Whether `path` is one of the files that the data set is read from."""
-        files = {file for part in self.parts.values() for s in part for file in (s.image, s.mask)}
-        return path.resolve() in files | set(self._class_files)
+    def undivided(self) -> "Dataset":
+        """The same data with no share held out, for scoring "all"."""
+        whole = replace(self, splits=dict(self.splits), held_out=False)
+        whole.splits["train"] = self.splits["train"] + self.parts.get("val", [])
+        del whole.splits["val"]
+        whole.notes.append("The data has no validation split, so it is taken whole.")
+        return whole
+
+    def fingerprint(self, split: str) -> str:
+        """Of the images and labels of a split or of "unlabelled", in any order and any place."""
+        samples = self.unlabelled if split == "unlabelled" else self.split(split)
+        pairs = zip(image_fingerprints(samples), label_fingerprints(samples), strict=True)
+        return digest(sorted(pairs))
+
+    def cache_key(self, sample: Sample) -> str:
+        """Text that changes whenever the sample's decoded image or labels would."""
+        return f"{image_stamp(sample)} {labels_stamp(sample)} {self._reading}"
+
+    def read_image(self, sample: Sample, rows: int | None = None) -> np.ndarray:
+        """(H, W, bands), as `Bands.read` gives it."""
+        return self.bands.read(sample.images, sample.page, rows)
 
     def read_labels(self, sample: Sample) -> np.ndarray:
         """(H, W) labels, of `classes.dtype`."""
-        if sample.objects is None:
-            return self.classes.read(sample.required_mask())
-        canvas, categories = sample.draw_objects()
+        path = sample.required_mask()
+        if sample.form == "mask":
+            return self.classes.labels_in(open_masks(sample.masks, sample.page), path)
+        canvas, categories = draw(sample)
+        if any(category not in self.category_labels for category in categories):
+            raise UserError(unlisted_class(sample))
         labels = [self.category_labels[category] for category in categories]
         return np.array(labels, self.classes.dtype)[canvas]
 
     def read(self, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
-        """The (H, W, 3) uint8 RGB image and its (H, W) labels."""
-        image, labels = read_image(sample.image), self.read_labels(sample)
+        """The (H, W, bands) image and its (H, W) labels."""
+        image, labels = self.read_image(sample), self.read_labels(sample)
         if image.shape[:2] != labels.shape:
             raise UserError(size_mismatch(sample, image.shape, labels.shape))
         return image, labels
 
-    def _divide_training_images(self) -> None:
-        train = self._splits.pop("train", []) + self._splits.pop(UNSPLIT, [])
-        if not train:
-            return
-        train = with_unique_names(train)
-        if "val" not in self._splits:
-            self.held_out, total = True, len(train)
-            train, self._splits["val"] = hold_out(train, self.config.val_share)
-            self.notes.append(
-                f"There is no validation split, so {len(self._splits['val']):,} of {total:,} "
-                "images are held out, always the same ones (data.val_share; data.split=all "
-                "scores every image)."
-                if total > 1
-                else "There is only one image, so it serves for validation too."
-            )
-        self._splits["train"], rest = thin_out(train, self.config.labelled_share)
-        if rest:
-            self.unlabelled += [Sample(sample.name, sample.image) for sample in rest]
-            self.notes.append(
-                f"The labels of {len(train) - len(rest):,} of {len(train):,} training images are "
-                "used (data.labelled_share); the others count as unlabelled."
-            )
+    @cached_property
+    def _reading(self) -> str:
+        return digest([self.classes.as_settings(), self.category_labels, self.bands])
 
-    def _add_unlabelled(self, images: list[Path]) -> None:
-        if not images:
-            raise UserError(f"data.unlabelled: {self.config.unlabelled} holds no images.")
-        # Training on validation images would flatter the score, even without their labels.
-        samples = [sample for part in self.parts.values() for sample in part if sample.mask]
-        taken = {sample.image for sample in samples + self.unlabelled}
-        taken |= {sample.mask for sample in samples if sample.mask}
-        new = [Sample(image.stem, image) for image in images if image not in taken]
-        self.unlabelled = with_unique_names(self.unlabelled + new)
-        self.notes.append(f"data.unlabelled adds {counted(len(new), 'image')} that no split holds.")
+
+def unlisted_class(sample: Sample) -> str:
+    return f"{sample.mask} has an object whose class has no name. Fix the file, or add the name."
 
 
 def size_mismatch(sample: Sample, image: Sequence[int], mask: Sequence[int]) -> str:

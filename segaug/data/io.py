@@ -1,146 +1,222 @@
 """Decoding files. Images and masks alike are turned upright by their EXIF orientation."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import logging
+import mmap
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
 import imagecodecs
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
+from segaug.data.raster import Raster, check_size, decoding, upright
+from segaug.data.tiff import is_tiff, read_tiff
 from segaug.errors import UserError
 
-MAX_PIXELS = 16_384**2
-# Pillow's own limit is below the 10,000 × 10,000 of an aerial tile.
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+NO_DATA = -(2**31)
+"""Stands in a mask for NaN, and for a declared no-data value that no class could have."""
+
+_PNG_HEADER = struct.Struct(">8s8xIIBB")  # Signature, width, height, bit depth and colour type.
+_PNG_SIGNATURE, _PNG_GREY, _PNG_RGB = b"\x89PNG\r\n\x1a\n", 0, 2
+_PNG_EXTRAS = (b"tRNS", b"eXIf", b"XML:com.adobe.xmp", b"Raw profile type exif")
+
+# libpng remarks on every harmless colour profile.
+logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 
 
 class Mask(NamedTuple):
     raw: np.ndarray
-    """(H, W) uint8 or uint16 values, or (H, W, 3) uint8 colours."""
+    """(H, W) uint8, uint16 or int32 values, or (H, W, 3) uint8 colours."""
     palette: np.ndarray | None = None
-    """(256, 3): the colours that a palette file shows for its values."""
+    """(colours, 3): what a palette file shows for its values."""
     lossy: bool = False
+    nodata: int | None = None
+    """A value that the file declares to be no data."""
+
+    def shown(self) -> np.ndarray:
+        """`raw`, but a palette file's colours."""
+        return self.raw if self.palette is None else self.palette.take(self.raw, 0, mode="clip")
 
 
-def read_image(path: Path, rows: int | None = None) -> np.ndarray:
-    """(H, W, 3) uint8 RGB. Alpha is dropped, and 16 bits are scaled to 8.
-
-    With `rows`, only so many rows from the top are sure to be filled.
-    """
-    with _opened(path) as file:
+def read_raster(path: Path, page: int | None = None, rows: int | None = None) -> Raster:
+    """An image with all its bands. With `rows`, only so many from the top are sure to be filled."""
+    found = _decode(path, page, partly=bool(rows))
+    if isinstance(found, Raster):
+        return found
+    with _opened(path, found) as file:
         if rows and file.format == "PNG" and not file.info.get("interlace"):
             # Decoding is nearly all that a sample costs, and a PNG can stop after any row.
             file.tile = [file.tile[0]._replace(extents=(0, 0, file.width, min(rows, file.height)))]
             if _orientation(file) != 1:
-                return read_image(path)
+                return read_raster(path)
         ImageOps.exif_transpose(file, in_place=True)
-        if file.mode[0] not in "IF":
-            file.info.pop("transparency", None)
-            return np.array(file if file.mode == "RGB" else file.convert("RGB"))
-        grey, white = np.asarray(file), 1 if file.mode == "F" else 65535
-    if not 0 <= grey.min() <= grey.max() <= white:
-        raise UserError(
-            f"{path} holds values from {grey.min()} to {grey.max()}, so its white is unknown. "
-            "Save it with 8 or 16 bits."
-        )
-    return cv2.cvtColor(cv2.convertScaleAbs(grey, alpha=255 / white), cv2.COLOR_GRAY2RGB)
+        return _as_raster(file)
+
+
+def raster_of(image: Image.Image) -> Raster:
+    """What `read_raster` gives for the image's file."""
+    path = Path(str(getattr(image, "filename", "")))
+    # Pillow would keep 8 of a colour's 16 bits. Once it has loaded them, they may have been edited.
+    if getattr(image, "tile", None) and path.is_file() and image.format in ("PNG", "TIFF"):
+        return read_raster(path, image.tell())
+    return _as_raster(ImageOps.exif_transpose(image))
 
 
 def image_size(path: Path) -> tuple[int, int]:
     """The upright height and width."""
+    if is_tiff(path):
+        height, width, _ = read_raster(path).pixels.shape
+        return height, width
     with _opened(path) as file:
-        on_its_side = _orientation(file) in (5, 6, 7, 8)
+        on_its_side = _orientation(file) in (5, 6, 7, 8) and file.format != "TIFF"
         return (file.width, file.height) if on_its_side else (file.height, file.width)
 
 
-def read_mask(path: Path) -> np.ndarray:
-    """(H, W) uint8 or uint16 values, or (H, W, 3) uint8 colours.
+def read_mask(path: Path, page: int | None = None) -> np.ndarray:
+    """(H, W) integers, or (H, W, 3) uint8 colours.
 
     A palette file gives its indices, a 1-bit file 0 and 255, and three equal channels one.
     """
-    return open_mask(path).raw
+    return open_mask(path, page).raw
 
 
-def open_mask(path: Path) -> Mask:
-    with _opened(path) as file:
-        is_grey_png = file.format == "PNG" and file.tile[0].args in ("L", "I;16B")
-        if is_grey_png and not {"transparency", "exif"} & file.info.keys():
-            # Scoring is nearly all decoding, and on masks this is about twice as fast as Pillow.
-            return Mask(imagecodecs.png_decode(path.read_bytes()))
+def open_mask(path: Path, page: int | None = None) -> Mask:
+    found = _decode(path, page)
+    if isinstance(found, Raster):
+        return _as_mask(found, path)
+    with _opened(path, found) as file:
         lossy = file.format in ("JPEG", "MPO")
-        if file.mode.startswith("RGB") and ";16" in str(file.tile):
-            # Pillow would keep only the high byte, which turns small values into 0.
-            deep = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR)
-            if deep is None or (raw := _merge_channels(deep)).ndim == 3:
-                raise UserError(f"{path} has 16-bit colours. Save it with 8 bits a channel.")
-            return Mask(raw)
         ImageOps.exif_transpose(file, in_place=True)
         if file.mode == "P":
-            colors = bytes(file.getpalette() or []).ljust(768, b"\0")
-            return Mask(np.array(file), np.frombuffer(colors, np.uint8).reshape(256, 3))
-        if file.mode[0] in "IF":
-            return Mask(_whole_numbers(np.asarray(file), path))
-        if file.mode in ("1", "L"):
-            return Mask(np.array(file if file.mode == "L" else file.convert("L")), lossy=lossy)
-        if file.mode in ("RGBA", "LA", "PA"):
-            return Mask(_merge_alpha(np.array(file.convert("RGBA"))))
-        return Mask(_merge_channels(np.array(file.convert("RGB"))), lossy=lossy)
+            colors = np.array(file.getpalette() or [0, 0, 0], np.uint8)
+            return Mask(np.array(file), colors.reshape(-1, 3))
+        return _as_mask(_as_raster(file), path)._replace(lossy=lossy)
 
 
-def read_text(path: Path) -> str:
+def open_masks(paths: Sequence[Path], page: int | None = None) -> Mask:
+    """The union of masks that each show some of an image's objects on 0."""
+    first, *others = (open_mask(path, page) for path in paths)
+    for path, other in zip(paths[1:], others, strict=True):
+        if other.raw.shape != first.raw.shape:
+            raise UserError(f"{paths[0]} and {path} differ in size or colours. Save them alike.")
+        first = first._replace(raw=np.maximum(first.raw, other.raw))
+    return first
+
+
+def read_text(path: Path, limit_mib: int | None = None) -> str:
     try:
+        if limit_mib and path.stat().st_size > limit_mib << 20:
+            raise UserError(f"{path} is over {limit_mib} MiB, the limit for such a file.")
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise UserError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
+
+
+def mentions(path: Path, *words: bytes) -> bool:
+    """Whether a file holds all these words. It tells formats apart without parsing them."""
+    with (
+        suppress(OSError, ValueError),  # An empty file cannot be mapped.
+        path.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text,
+    ):
+        return all(text.find(word) >= 0 for word in words)
+    return False
+
+
+def _decode(path: Path, page: int | None, partly: bool = False) -> Raster | int:
+    """The pixels, where another library does better than Pillow; else the frame for Pillow."""
+    if is_tiff(path):
+        return read_tiff(path, page)
+    if page:
+        raise UserError(f"{path} is one picture, not a stack. Give each page one of the mask's.")
+    with decoding(path), path.open("rb") as file:
+        header = file.read(_PNG_HEADER.size)
+        if not header.startswith(_PNG_SIGNATURE):
+            return 0
+        _, width, height, depth, color_type = _PNG_HEADER.unpack(header)
+        check_size(path, height, width)
+        is_plain = depth == 8 and color_type in (_PNG_GREY, _PNG_RGB) and not partly
+        if not (is_plain or depth == 16):
+            return 0
+        content = header + file.read()
+        has_extras = any(extra in content for extra in _PNG_EXTRAS)
+        if has_extras and depth == 8:
+            return 0
+        # Up to twice as fast as Pillow, which also drops the low byte of 16-bit colours.
+        pixels = np.atleast_3d(imagecodecs.png_decode(content))
+    if has_extras:
+        with _opened(path) as file:
+            bands = {_PNG_GREY: 1, _PNG_RGB: 3}.get(color_type)  # tRNS became one more.
+            pixels = upright(pixels[..., :bands], _orientation(file))
+    return Raster(pixels, has_alpha=pixels.shape[2] in (2, 4))
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
-    try:
-        with Image.open(path) as file:
-            if file.width * file.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            yield file
-    except UserError:
-        raise
-    except Image.DecompressionBombError:
-        raise UserError(
-            f"{path} has more pixels than 16,384 × 16,384, the limit. Cut it into tiles."
-        ) from None
-    except FileNotFoundError:
-        raise UserError(f"{path} does not exist. Restore it, or remove what names it.") from None
-    except (OSError, SyntaxError, ValueError, EOFError, imagecodecs.PngError) as error:
-        reason = "not a picture" if isinstance(error, UnidentifiedImageError) else error
-        raise UserError(f"{path} cannot be read ({reason}). Replace or remove it.") from None
+def _opened(path: Path, frame: int = 0) -> Iterator[ImageFile.ImageFile]:
+    with decoding(path), Image.open(path) as file:
+        if frame:
+            file.seek(frame)
+        check_size(path, file.height, file.width)
+        yield file
 
 
 def _orientation(file: Image.Image) -> int:
     return file.getexif().get(ExifTags.Base.Orientation, 1)
 
 
-def _merge_channels(colors: np.ndarray) -> np.ndarray:
-    red, green, blue = cv2.split(colors)
-    return red if np.array_equal(red, green) and np.array_equal(red, blue) else colors
+def _as_raster(image: Image.Image) -> Raster:
+    if image.mode not in ("L", "LA", "RGB", "RGBA") and image.mode[0] not in "IF":
+        image.info.pop("transparency", None)
+        image = image.convert({"1": "L", "PA": "RGBA"}.get(image.mode, "RGB"))
+    pixels = np.atleast_3d(np.array(image))
+    native = pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
+    return Raster(native, has_alpha=image.mode in ("LA", "RGBA"))
 
 
-def _merge_alpha(rgba: np.ndarray) -> np.ndarray:
-    colors, alpha = cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), rgba[..., 3]
-    if alpha.min() < alpha.max():
-        if colors.max() == 0 or colors.min() == 255:  # The shape is drawn in alpha alone.
-            return alpha.copy()
-        colors[alpha == 0] = 0  # Editors leave any colour under transparent pixels.
-    return _merge_channels(colors)
-
-
-def _whole_numbers(values: np.ndarray, path: Path) -> np.ndarray:
-    with np.errstate(invalid="ignore"):
-        whole = values.astype(np.uint16)
-    if not np.array_equal(whole, values):
+def _as_mask(raster: Raster, path: Path) -> Mask:
+    pixels, has_alpha, nodata = raster
+    if has_alpha:
+        pixels = _without_alpha(pixels)
+    first, *others = (pixels[..., band] for band in range(pixels.shape[2]))
+    if all(np.array_equal(first, other) for other in others):
+        declared = int(nodata) if nodata is not None and 0 <= nodata <= 65535 else None
+        return Mask(_whole_numbers(np.ascontiguousarray(first), nodata, path), nodata=declared)
+    if pixels.dtype != np.uint8 or pixels.shape[2] != 3:
         raise UserError(
-            f"{path} holds the value {values[whole != values][0]}, but a mask's values are whole "
-            "numbers from 0 to 65535. Save it again as an 8-bit or 16-bit PNG."
+            f"{path} has {pixels.shape[2]} different bands of {pixels.dtype}, but a mask has one "
+            "band of values, or 8-bit colours. Save it so."
         )
-    return whole
+    return Mask(np.ascontiguousarray(pixels))
+
+
+def _without_alpha(pixels: np.ndarray) -> np.ndarray:
+    colors, alpha = pixels[..., :-1], pixels[..., -1:]
+    is_flat = bool((colors == colors[0, 0]).all())
+    if alpha.min() == alpha.max():
+        # Some tools save every pixel as transparent, but then the colours still differ.
+        return alpha if is_flat and alpha.max() == 0 else colors
+    if is_flat and set(colors[0, 0].tobytes()) in ({0}, {255}):
+        return alpha  # The shape is drawn in alpha alone, on black or on white.
+    return colors * (alpha > 0)  # Editors leave any colour under transparent pixels.
+
+
+def _whole_numbers(values: np.ndarray, nodata: float | None, path: Path) -> np.ndarray:
+    if values.dtype in (np.uint8, np.uint16):
+        return values
+    with np.errstate(invalid="ignore", over="ignore"):
+        missing = np.isnan(values)
+        if nodata is not None and not 0 <= nodata <= 65535:
+            missing |= values.astype(np.float32) == np.float32(nodata)
+        whole = values.astype(np.int32)
+    if (odd := ((whole != values) | (whole > 65535)) & ~missing).any():
+        raise UserError(
+            f"{path} holds the value {values[odd][0]}, but a mask's values are whole numbers up "
+            "to 65535. Save it again as an 8-bit or 16-bit PNG."
+        )
+    whole[missing] = NO_DATA
+    return whole if whole.min() < 0 else whole.astype(np.min_scalar_type(whole.max()))

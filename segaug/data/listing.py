@@ -5,11 +5,13 @@ import unicodedata
 from pathlib import Path
 
 from segaug.errors import UserError
+from segaug.run import Run
 
 PICTURE_SUFFIXES = frozenset(
     {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm"}
 )
 _LITTER_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__"})
+_COMPARISON = {"comparison.json", "comparison.png"}
 
 
 def list_files(folder: Path) -> list[Path]:
@@ -26,7 +28,8 @@ def list_images(folder: Path) -> list[Path]:
 
 
 def pictures_among(files: list[Path]) -> list[Path]:
-    return [path for path in files if path.suffix.lower() in PICTURE_SUFFIXES]
+    endings = tuple(PICTURE_SUFFIXES)
+    return [path for path in files if path.name.lower().endswith(endings)]
 
 
 def _walk(folder: Path, above: frozenset[Path]) -> list[Path]:
@@ -35,13 +38,22 @@ def _walk(folder: Path, above: frozenset[Path]) -> list[Path]:
         return []
     with os.scandir(folder) as scan:
         entries = sorted(scan, key=lambda entry: entry.name)
-    files = []
+    files, skipped = [], _LITTER_FOLDERS | _results_in(folder, {entry.name for entry in entries})
     for entry in entries:
-        if entry.name.startswith(".") or entry.name in _LITTER_FOLDERS:
+        if entry.name.startswith(".") or entry.name in skipped:
             continue
         path = folder / entry.name
         files += _walk(path, above | {real}) if entry.is_dir() else [path]
     return files
+
+
+def _results_in(folder: Path, names: set[str]) -> set[str]:
+    """What training wrote here: a run or a comparison may lie among its own data."""
+    run = Run(folder)
+    own = (
+        {path.name for path in run.files} if run.config_file.name in names and run.exists else set()
+    )
+    return own | (_COMPARISON if names >= _COMPARISON else set())
 
 
 def comparable(name: str) -> str:

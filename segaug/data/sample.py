@@ -1,15 +1,35 @@
-"""One image with its labels, and the splits that a layout sorts them into."""
+"""The plain description of a data set: its samples, their splits, and where classes are named."""
 
 import os
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
-import numpy as np
-
-from segaug.data.io import image_size
-from segaug.data.objects import Objects
 from segaug.errors import UserError
+
+UNSPLIT = ""
+
+Form = Literal["mask", "class_masks", "coco", "labelme", "yolo"]
+"""How labels are stored. All but "mask" are drawn, each shape with a category."""
+
+Category = int | str | None
+"""An id or a name, whichever the format writes. None is no object."""
+
+
+@dataclass(frozen=True, slots=True)
+class Excerpt:
+    """A slice of one buffer that many samples share.
+
+    A forked worker copies every page whose Python objects it touches, but never this buffer.
+    """
+
+    buffer: bytearray
+    start: int
+    stop: int
+
+    def __bytes__(self) -> bytes:
+        return bytes(self.buffer[self.start : self.stop])
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,8 +38,33 @@ class Sample:
     """Unique in its split: the image's stem or, where stems repeat, its path within the split."""
     image: Path
     mask: Path | None = None
-    """The mask, or the COCO file that holds `objects`."""
-    objects: Objects | None = field(default=None, repr=False, compare=False)
+    """The file that holds the labels."""
+    form: Form = "mask"
+    page: int | None = None
+    """Which slice of a TIFF stack, from 0."""
+    group: str | None = None
+    """Samples of one group, such as a clip or a patient, stay on one side of a held-out share."""
+    more_images: tuple[Path, ...] = ()
+    """Files with further bands."""
+    more_masks: tuple[Path, ...] = ()
+    """Masks with further objects."""
+    mask_classes: tuple[str, ...] = ()
+    """For "class_masks": the class that each of `masks` shows."""
+    objects: Excerpt | None = field(default=None, repr=False, compare=False)
+    """For "coco": this image's part of the file."""
+
+    @property
+    def file_name(self) -> str:
+        """`name` without the page, which all samples of a stack share."""
+        return self.name if self.page is None else self.name.rpartition("[")[0]
+
+    @property
+    def images(self) -> tuple[Path, ...]:
+        return self.image, *self.more_images
+
+    @property
+    def masks(self) -> tuple[Path, ...]:
+        return (self.mask, *self.more_masks) if self.mask else ()
 
     def required_mask(self) -> Path:
         if self.mask is None:
@@ -29,40 +74,54 @@ class Sample:
             )
         return self.mask
 
-    def draw_objects(self) -> tuple[np.ndarray, list[int | None]]:
-        """See `Objects.draw`."""
-        assert self.objects is not None
-        size = self.objects.size or image_size(self.image)
-        return self.objects.draw(size, origin=f"{self.mask}: {self.image.name}")
+    def without_labels(self) -> "Sample":
+        return Sample(self.name, self.image, page=self.page, more_images=self.more_images)
 
-
-UNSPLIT = ""
+    def pages(self, count: int) -> list["Sample"]:
+        """One sample for each of a stack's `count` pages. A single image stays as it is."""
+        if count == 1:
+            return [self]
+        return [replace(self, name=f"{self.name}[{k}]", page=k) for k in range(count)]
 
 
 @dataclass
-class Layout:
-    """What was found on disk, before the labels are given a meaning."""
+class Description:
+    """What a format gives: samples, and what it knows of the classes."""
 
-    kind: str
     splits: dict[str, list[Sample]]
     """Samples that belong to no split are under `UNSPLIT`."""
     notes: list[str]
-    class_files: list[Path] = field(default_factory=list)
+    """How the files were understood, in sentences for the user."""
     categories: dict[int, str] = field(default_factory=dict)
-    """COCO's category ids with their names."""
+    """The format's own classes by id, where it has any."""
+    default_classes: list[str] = field(default_factory=list)
+    """Those of `categories` that count unless the user chooses. Empty means all."""
+    class_files: list[Path] = field(default_factory=list)
+    other_files: list[Path] = field(default_factory=list)
+    """Whatever else was read: split lists, a manifest, data.yaml."""
+
+    @property
+    def samples(self) -> list[Sample]:
+        return [sample for part in self.splits.values() for sample in part]
+
+    @property
+    def is_drawn(self) -> bool:
+        return any(sample.form != "mask" for part in self.splits.values() for sample in part)
 
 
 def with_unique_names(samples: list[Sample]) -> list[Sample]:
-    stems = Counter(sample.image.stem for sample in samples)
-    if len(stems) == len(samples):
+    if len({sample.name for sample in samples}) == len(samples):
         return samples
-    top = os.path.commonpath([sample.image.parent for sample in samples])
-    paths = Counter(sample.image.with_suffix("") for sample in samples)
+    images = {sample.image for sample in samples}
+    top = os.path.commonpath([image.parent for image in images])
+    stems = Counter(image.stem for image in images)
+    paths = Counter(image.with_suffix("") for image in images)
 
-    def name(image: Path) -> str:
+    def name(sample: Sample) -> str:
+        image, page = sample.image, "" if sample.page is None else f"[{sample.page}]"
         if stems[image.stem] == 1:
-            return image.stem
+            return image.stem + page
         bare = image.with_suffix("")
-        return (bare if paths[bare] == 1 else image).relative_to(top).as_posix()
+        return (bare if paths[bare] == 1 else image).relative_to(top).as_posix() + page
 
-    return [replace(sample, name=name(sample.image)) for sample in samples]
+    return [replace(sample, name=name(sample)) for sample in samples]

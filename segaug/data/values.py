@@ -28,13 +28,28 @@ def grey(level: int) -> str:
     return "#" + f"{level:02x}" * 3
 
 
+def run_lengths(first: np.ndarray, *others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each run starts, and its length, in flat arrays cut wherever one of them changes."""
+    changes = np.ones(first.size + 1, bool)
+    np.not_equal(first[1:], first[:-1], out=changes[1:-1])
+    for row in others:
+        changes[1:-1] |= row[1:] != row[:-1]
+    bounds = np.flatnonzero(changes)
+    return bounds[:-1], bounds[1:] - bounds[:-1]
+
+
 def count_values(raw: np.ndarray) -> dict[RawValue, int]:
     """The pixels of each value in a mask, exactly."""
     codes = as_codes(raw).ravel()
-    # Masks are long runs of one value, so only the runs are sorted.
-    starts = np.concatenate([[0], np.flatnonzero(codes[1:] != codes[:-1]) + 1])
-    values, run_value = np.unique(codes[starts], return_inverse=True)
-    counts = np.bincount(run_value, weights=np.diff(starts, append=len(codes)))
+    # Masks are long runs of one value, so only the runs are counted.
+    starts, lengths = run_lengths(codes)
+    if codes.dtype == np.uint8:
+        counts = np.bincount(codes[starts], weights=lengths)
+        values = np.flatnonzero(counts)
+        counts = counts[values]
+    else:
+        values, run_value = np.unique(codes[starts], return_inverse=True)
+        counts = np.bincount(run_value, weights=lengths)
     return {
         f"#{value:06x}" if raw.ndim == 3 else value: int(count)
         for value, count in zip(values.tolist(), counts.tolist(), strict=True)
@@ -42,9 +57,10 @@ def count_values(raw: np.ndarray) -> dict[RawValue, int]:
 
 
 def black_and_white(raw: np.ndarray, threshold: int) -> np.ndarray:
-    """(H, W) uint8: 255 where any channel reaches `threshold`, else 0."""
+    """(H, W): 255 where any channel reaches `threshold`, else 0. Negative values stay."""
     brightness = raw.max(axis=2) if raw.ndim == 3 else raw
-    return (brightness >= threshold) * np.uint8(255)
+    white = (brightness >= threshold) * np.uint8(255)
+    return np.where(raw < 0, raw, white) if raw.dtype.kind == "i" else white
 
 
 def spell(value: RawValue) -> str:

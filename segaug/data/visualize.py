@@ -10,27 +10,26 @@ from PIL import Image, ImageDraw
 from segaug.data.dataset import Dataset
 from segaug.data.pictures import overlay
 from segaug.data.sample import Sample
-from segaug.data.splits import thin_out
+from segaug.data.splits import evenly_spaced
 from segaug.errors import UserError
+from segaug.files import atomic_write
 
 _TILES, _COLUMNS, _SIDE, _LINE = 12, 4, 320, 20
 _LEGEND_ENTRIES = 48
 
 
 def save_contact_sheet(dataset: Dataset, path: Path | None = None) -> Path | None:
-    """Write a new PNG, by default in a temporary folder. None if no sample can be read."""
-    if path and path.exists():
-        raise UserError(f"{path} exists, and is left as it is. Give the contact sheet a new name.")
+    """Write a PNG, by default in a temporary folder. None if no sample can be read."""
     samples = list(dataset.split("all"))
     tiles = []
-    for sample in thin_out(samples, min(1, _TILES / len(samples)))[0]:
+    for sample in evenly_spaced(samples, _TILES):
         with suppress(UserError):  # The check names bad files.
             tiles.append((sample.name, _tile(dataset, sample)))
     if not tiles:
         return None
     path = path or Path(tempfile.mkdtemp(prefix="segaug-")) / "contact-sheet.png"
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("xb") as file:
+    with atomic_write(path, durable=False) as file:
         _arrange(tiles, dataset).save(file, "PNG", compress_level=1)
     return path
 
@@ -38,9 +37,8 @@ def save_contact_sheet(dataset: Dataset, path: Path | None = None) -> Path | Non
 def _tile(dataset: Dataset, sample: Sample) -> Image.Image:
     image, labels = dataset.read(sample)
     step = max(1, max(labels.shape) // (2 * _SIDE))
-    small = overlay(
-        np.ascontiguousarray(image[::step, ::step]), labels[::step, ::step], dataset.classes
-    )
+    shown = dataset.bands.preview(np.ascontiguousarray(image[::step, ::step]))
+    small = overlay(shown, labels[::step, ::step], dataset.classes)
     picture = Image.fromarray(small)
     scale = _SIDE / max(picture.size)
     return picture.resize((max(1, int(picture.width * scale)), max(1, int(picture.height * scale))))
@@ -61,5 +59,5 @@ def _arrange(tiles: list[tuple[str, Image.Image]], dataset: Dataset) -> Image.Im
     for k, (name, color) in enumerate(legend):
         x, y = k % (2 * _COLUMNS) * cell_width // 2 + 2, top + k // (2 * _COLUMNS) * _LINE + 6
         draw.rectangle((x, y, x + 12, y + 12), tuple(color), "black")
-        draw.text((x + 17, y), name[:24], "black", font_size=12)
+        draw.text((x + 17, y), name[:24].encode(errors="replace").decode(), "black", font_size=12)
     return sheet

@@ -1,45 +1,90 @@
 """Which data `evaluate` and `score` take, where the user has not spelled it out."""
 
-import json
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from segaug.config import DataConfig
-from segaug.config.data import DISPLACES
-from segaug.data import Dataset, open_dataset
-from segaug.evaluation.saved import count_predicted_images
+from segaug.config.data import PLACES
+from segaug.data import Bands, Dataset, open_dataset, reopen_dataset
+from segaug.data.fingerprints import image_fingerprints
+from segaug.data.record import trained_on, validated_names
+from segaug.errors import UserError
+from segaug.evaluation.saved import predicts_only
+from segaug.formatting import counted
 from segaug.run import Run
+
+# A stored record cannot answer for other values of these.
+_READING = ("classes", "ignore", "threshold", "labels", "val_share", "labelled_share")
 
 
 def data_for_run(run: Run, overrides: Sequence[str]) -> tuple[Dataset, str]:
-    """The run's validation data or, with the run's classes, the data that `overrides` name."""
-    keys = {word.partition("=")[0].strip() for word in overrides}
-    moved = any(f"data.{key}" in keys for key in DISPLACES)
-    data = run.config(["data.unlabelled=none", *overrides]).data
-    dataset = open_dataset(data)
-    if moved and dataset.held_out and "data.split" not in keys and not _is_known(dataset, run):
-        return _undivided(dataset)
-    return dataset, data.split
+    """The run's validation data or, with the run's classes, the data that `overrides` name.
+
+    Only `data.split=train` or `all` gives images that the run trained on.
+    """
+    stored, data = run.config().data, run.config(["data.unlabelled=none", *overrides]).data
+    is_chosen = any(word.partition("=")[0].strip() == "data.split" for word in overrides)
+    dataset, split = _recorded(run, stored, data), data.split
+    is_own_validation = dataset is not None and split == "val"
+    if dataset is None:
+        dataset = open_dataset(
+            data.model_copy(update={"labelled_share": 1}), Bands.from_config(data)
+        )
+        if dataset.held_out and not (is_chosen and split == "train"):
+            dataset = dataset.undivided()
+            split = "all" if split in ("val", "all") else split
+    if not (is_chosen and data.split in ("train", "all")):
+        split = _leave_out_trained(dataset, split, run, is_own_validation)
+    return dataset, split
 
 
 def data_for_predictions(predictions: Path, data: DataConfig) -> tuple[Dataset, str]:
-    """The split that `data` names or, given more predictions than its held-out share, all."""
-    dataset = open_dataset(data)
+    """The split that `data` names or, given predictions beyond its held-out share, all."""
+    dataset = open_dataset(data, Bands())  # No image is read, so none needs measuring.
     is_open = dataset.held_out and "split" not in data.model_fields_set
-    if is_open and count_predicted_images(predictions, dataset.classes) > len(dataset.split("val")):
-        return _undivided(dataset)
+    if is_open and not predicts_only(predictions, dataset, "val"):
+        return dataset.undivided(), "all"
     return dataset, data.split
 
 
-def _is_known(dataset: Dataset, run: Run) -> bool:
-    """Whether this is the run's own data in another place, of which most was trained on."""
-    if not run.metrics_file.is_file():
-        return False
-    validated = json.loads(run.metrics_file.read_bytes()).get("images", ())
-    return set(validated) == {sample.name for sample in dataset.split("val")}
+def _recorded(run: Run, stored: DataConfig, data: DataConfig) -> Dataset | None:
+    """The run's own data, if that is what `data` leads to."""
+    if any(getattr(stored, key) != getattr(data, key) for key in _READING):
+        return None
+    moved = any(getattr(stored, key) != getattr(data, key) for key in PLACES)
+    if moved and not (run.data_file.is_file() or validated_names(run)):
+        return None  # Nothing tells whether other data is a copy.
+    splits = [data.split] if not moved and data.split in ("train", "val", "test") else None
+    with suppress(UserError):
+        return reopen_dataset(run, data, splits or ["train", "val", "test"], allow_added=not moved)
+    return None
 
 
-def _undivided(dataset: Dataset) -> tuple[Dataset, str]:
-    dataset.notes[:] = [note for note in dataset.notes if "validation" not in note]
-    dataset.notes.append("The data has no validation split, so every image is scored.")
-    return dataset, "all"
+def _leave_out_trained(dataset: Dataset, split: str, run: Run, is_own_validation: bool) -> str:
+    """Returns the name of the split that is left."""
+    samples, seen = dataset.split(split), trained_on(run)
+    if not run.data_file.is_file() and not seen and split == "all":
+        # Without a record or the original files, names are all that there is to go by.
+        names = validated_names(run)
+        is_own = bool(names) and names <= {sample.name for sample in samples}
+        kept = [sample for sample in samples if not is_own or sample.name in names]
+    else:
+        prints = image_fingerprints(samples) if seen else [""] * len(samples)
+        kept = [sample for sample, it in zip(samples, prints, strict=True) if it not in seen]
+    if not kept and is_own_validation:  # Such as a run on one image.
+        dataset.notes.append("The run had no images to validate on but those that it trained on.")
+        return split
+    if not kept:
+        raise UserError(
+            f"{run.folder} trained on every one of these images, so their score would flatter it. "
+            "Give other data, or set data.split=all to score them all the same."
+        )
+    if len(kept) == len(samples):
+        return split
+    dataset.notes.append(
+        f"Left out: {counted(len(samples) - len(kept), 'image')} that the run trained on "
+        "(data.split=all scores them too)."
+    )
+    dataset.splits = {"val": kept}
+    return "val"

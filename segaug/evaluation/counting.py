@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from segaug.data.values import run_lengths
+
 
 @dataclass(frozen=True)
 class Stretches:
@@ -18,12 +20,7 @@ class Stretches:
     def of(cls, *maps: np.ndarray) -> "Stretches":
         """From the truth, the prediction and perhaps the instance ids, each (H, W)."""
         rows = [labels.ravel() for labels in maps]
-        changes = np.zeros(rows[0].size, bool)
-        changes[0] = True
-        for row in rows:
-            changes[1:] |= row[1:] != row[:-1]
-        starts = np.flatnonzero(changes)
-        lengths = np.diff(starts, append=changes.size)
+        starts, lengths = run_lengths(*rows)
         return cls(lengths, *(row[starts].astype(np.int32) for row in rows))
 
     def pixels(self, where: np.ndarray) -> int:

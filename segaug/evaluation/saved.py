@@ -7,7 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from segaug.data import ClassMap, Dataset, Sample, list_images, read_mask
+from segaug.data import ClassMap, Dataset, Sample, list_images
+from segaug.data.formats.coco import draw_objects
+from segaug.data.io import open_mask
 from segaug.errors import UserError
 from segaug.evaluation import cityscapes
 from segaug.evaluation.counting import Stretches
@@ -47,9 +49,12 @@ def score_predictions(
     return truth.checked(scores)
 
 
-def count_predicted_images(predictions: Path, classes: ClassMap) -> int:
-    results = _results_file(predictions)
-    return len(coco.read_results(results, classes) if results else list_images(predictions))
+def predicts_only(predictions: Path, dataset: Dataset, split: str) -> bool:
+    """Whether every prediction is of an image of this split."""
+    truth = Truth(dataset, split)
+    if results := _results_file(predictions):
+        return coco.read_results(results, dataset.classes).keys() <= {*_coco_ids(truth).values()}
+    return not _pair(predictions, truth)[1]
 
 
 def _results_file(predictions: Path) -> Path | None:
@@ -63,11 +68,14 @@ def _results_file(predictions: Path) -> Path | None:
 class _MaskFolder:
     def __init__(self, folder: Path, truth: Truth, train_ids: bool) -> None:
         self.classes, self.train_ids = truth.dataset.classes, train_ids
-        self.paths = _pair(folder, truth)
+        self.paths, extra = _pair(folder, truth)
+        names = dict.fromkeys(sample.file_name for sample in truth.samples)
+        _refuse_unpaired(folder, truth.split, [it for it in names if it not in self.paths], extra)
 
     def compare(self, sample: Sample, labels: np.ndarray, instances: list[np.ndarray]) -> Stretches:
-        path = self.paths[sample.name]
-        raw = read_mask(path)
+        path = self.paths[sample.file_name]
+        mask = open_mask(path, sample.page)
+        raw = mask.raw
         if raw.shape[:2] != labels.shape:
             raise UserError(
                 f"{path} is {raw.shape[1]}×{raw.shape[0]} (width×height), but the labels in "
@@ -80,7 +88,7 @@ class _MaskFolder:
         elif self.classes.is_cityscapes:
             return cityscapes.from_label_ids(Stretches.of(labels, raw, *instances), path)
         elif self.classes.by_color:
-            predicted = self.classes.read(path)
+            predicted = self.classes.labels_in(mask, path)
         else:
             predicted = self.classes.encode(raw, path)
             self._refuse_indices(raw, predicted, labels, path)
@@ -115,8 +123,7 @@ class _CocoResults:
     def __init__(self, path: Path, truth: Truth) -> None:
         self.path, self.classes = path, truth.dataset.classes
         self.objects = coco.read_results(path, self.classes)
-        files = [sample.required_mask() for sample in truth.samples if sample.objects]
-        self.ids = coco.image_ids(truth.samples, files)
+        self.ids = _coco_ids(truth)
         self.background = coco.background(self.classes)
         # With a background class, an image without objects is a prediction like any other.
         missing = [name for name, id_ in self.ids.items() if id_ not in self.objects]
@@ -129,24 +136,29 @@ class _CocoResults:
         empty = len(self.classes) if self.background is None else self.background
         predicted = np.full(labels.shape, empty, np.int16)
         if objects := self.objects.get(self.ids[sample.name]):
-            canvas, drawn = objects.draw(labels.shape, origin=f"{self.path}: {sample.name}")
+            canvas, drawn = draw_objects(objects, labels.shape, f"{self.path}: {sample.name}")
             predicted = np.array([empty, *drawn[1:]], np.int16)[canvas]
         return Stretches.of(labels, predicted, *instances)
 
 
-def _pair(folder: Path, truth: Truth) -> dict[str, Path]:
-    """Each sample's file: named as its image or its mask or, in Cityscapes, after its frame."""
+def _coco_ids(truth: Truth) -> dict[str, int | str]:
+    files = [sample.required_mask() for sample in truth.samples if sample.form == "coco"]
+    return coco.image_ids(truth.samples, files)
+
+
+def _pair(folder: Path, truth: Truth) -> tuple[dict[str, Path], list[str]]:
+    """Each image's file, named as it, as its mask or after its Cityscapes frame; and the rest."""
 
     def frame(stem: str) -> str:
-        found = truth.dataset.classes.is_cityscapes and _CITYSCAPES_FRAME.match(stem)
+        found = truth.is_cityscapes and _CITYSCAPES_FRAME.match(stem)
         return found[0] if found else stem
 
     owners = {
-        sample.required_mask().stem: sample.name
+        sample.required_mask().stem: sample.file_name
         for sample in truth.samples
-        if not sample.objects and "/" not in sample.name
+        if sample.form == "mask" and "/" not in sample.name
     }
-    owners |= {frame(sample.name): sample.name for sample in truth.samples}
+    owners |= {frame(sample.file_name): sample.file_name for sample in truth.samples}
     paths: dict[str, Path] = {}
     extra = []
     for path in list_images(folder):
@@ -156,9 +168,7 @@ def _pair(folder: Path, truth: Truth) -> dict[str, Path]:
             extra.append(path.relative_to(folder).as_posix())
         elif paths.setdefault(name, path) != path:
             raise UserError(f"{paths[name]} and {path} both predict {name}. Remove one of them.")
-    missing = [sample.name for sample in truth.samples if sample.name not in paths]
-    _refuse_unpaired(folder, truth.split, missing, extra)
-    return paths
+    return paths, extra
 
 
 def _refuse_unpaired(

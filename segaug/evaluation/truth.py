@@ -14,8 +14,8 @@ class Truth:
     def __init__(self, dataset: Dataset, split: str) -> None:
         self.dataset, self.split = dataset, split
         self.samples = dataset.split(split)
-        is_cityscapes = dataset.classes.is_cityscapes
-        if is_cityscapes and split == "test" and self._is_blank(self.samples[0]):
+        self.is_cityscapes = dataset.classes.is_cityscapes
+        if self.is_cityscapes and split == "test" and self._is_blank(self.samples[0]):
             raise UserError(
                 "The Cityscapes test split cannot be scored here: its public labels are blank. "
                 "Send the output of `segaug predict --format labelids` to the benchmark's server, "
@@ -25,7 +25,7 @@ class Truth:
             sample.required_mask()
 
         lacking = [
-            it for it in self.samples if not (is_cityscapes and cityscapes.has_instances(it))
+            it for it in self.samples if not (self.is_cityscapes and cityscapes.has_instances(it))
         ]
         self.has_instances = not lacking
         if 0 < len(lacking) < len(self.samples):

@@ -11,11 +11,10 @@ from pycocotools import mask as coco_mask
 
 from segaug.config import DataConfig
 from segaug.data import ClassMap, Sample
+from segaug.data.classes import BACKGROUND, plain_name
+from segaug.data.formats.coco import files_among
 from segaug.data.io import read_text
-from segaug.data.layouts.coco import coco_files_among
 from segaug.data.listing import list_files
-from segaug.data.mapping import BACKGROUND, plain_name
-from segaug.data.objects import Objects
 from segaug.errors import UserError
 
 
@@ -37,7 +36,7 @@ def coco_files(data: DataConfig, images: Path) -> list[Path]:
     for place in (data.annotations, data.root):
         if place is not None and place.exists():
             files += list_files(place) if place.is_dir() else [place]
-    return coco_files_among(files)
+    return files_among(files)
 
 
 def image_ids(samples: Iterable[Sample], files: Iterable[Path]) -> dict[str, int | str]:
@@ -78,8 +77,8 @@ def encode(labels: np.ndarray, classes: ClassMap, image_id: int | str) -> Iterat
             }
 
 
-def read_results(path: Path, classes: ClassMap) -> dict[int | str, Objects]:
-    """Each image's objects, by its id, with class indices as their categories."""
+def read_results(path: Path, classes: ClassMap) -> dict[int | str, list[Any]]:
+    """Each image's objects by its id, as `draw_objects` takes them, with labels as categories."""
     label_of = {category: label for label, category in enumerate(category_ids(classes))}
     shapes = defaultdict(list)
     try:
@@ -94,5 +93,4 @@ def read_results(path: Path, classes: ClassMap) -> dict[int | str, Objects]:
             f"{path} is not a COCO results file: a list of image_id, category_id and a run-length "
             "segmentation. Give one, or a folder of PNG files."
         ) from None
-    texts = {id_: bytearray(json.dumps(objects).encode()) for id_, objects in shapes.items()}
-    return {id_: Objects(text, 0, len(text), None) for id_, text in texts.items()}
+    return dict(shapes)

@@ -1,6 +1,7 @@
 """Predicting a file or a folder, with reading and writing done beside the network."""
 
 from collections.abc import Callable, Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,12 +9,13 @@ import numpy as np
 
 from segaug.config import DataConfig
 from segaug.config.model import Format
-from segaug.data import Sample, list_images, read_image
-from segaug.data.sample import with_unique_names
+from segaug.data import Bands, Sample, list_images
+from segaug.data.opening import image_samples
 from segaug.errors import UserError
 from segaug.files import write_json
 from segaug.inference import coco
-from segaug.inference.formats import is_prediction, write_png
+from segaug.inference.formats import is_prediction, render, write_prediction
+from segaug.outputs import guard_outputs
 from segaug.threads import in_threads
 
 if TYPE_CHECKING:
@@ -26,57 +28,67 @@ class PredictionJob:
     """Which images become which files. Making one checks that none of the user's is overwritten."""
 
     def __init__(self, images: Path, out: Path, form: Format, data: DataConfig) -> None:
-        self.form = form
-        self.samples = _find_samples(images, out)
+        self.form, self.out, self.bands = form, out, Bands.from_config(data)
+        self.samples = image_samples(_find_images(images, out), self.bands)
+        if out.is_file() and not (form == Format.COCO and out.suffix == ".json"):
+            raise UserError(f"{out} is a file. Give a folder as --out.")
+        inputs = [path for sample in self.samples for path in sample.images]
         if form == Format.COCO:
             self.out = out if out.suffix == ".json" else out / RESULTS_FILE
-            self.image_ids = coco.image_ids(self.samples, coco.coco_files(data, images))
-            foreign = [self.out] if self.out.exists() and not _holds_results(self.out) else []
+            lists = coco.coco_files(data, images)
+            self.image_ids = coco.image_ids(self.samples, lists)
+            guard_outputs([self.out], "--out", _holds_results, inputs + lists)
         else:
-            self.out = out
-            inputs = {sample.image.resolve() for sample in self.samples}
-            existing = [path for path in map(self._target, self.samples) if path.exists()]
-            foreign = [it for it in existing if it.resolve() in inputs or not is_prediction(it)]
-        if foreign:
-            raise UserError(
-                f"{foreign[0]} exists and is not an earlier prediction, so it will not be "
-                "replaced. Give another folder as --out."
-            )
-        if self.out == out and out.is_file() and form != Format.COCO:
-            raise UserError(f"{out} is a file. Give a folder as --out.")
+            guard_outputs(map(self._target, self.samples), "--out", is_prediction, inputs)
 
     def run(self, predictor: "Predictor", progress: Callable[[], object] | None = None) -> None:
         """Predict every image. Those that cannot be read are reported once the rest are written."""
-        unreadable = []
+        classes, unreadable = predictor.classes, {}
 
         def predictions() -> Iterator[tuple[Sample, np.ndarray, np.ndarray]]:
-            for sample, image in zip(self.samples, in_threads(_read, self.samples), strict=True):
+            images = in_threads(self._read, self.samples)
+            for sample, image in zip(self.samples, images, strict=True):
                 if isinstance(image, UserError):
-                    unreadable.append(str(image))
+                    unreadable[sample.image] = str(image)
                 else:
                     yield sample, image, predictor.predict(image)
                 if progress:
                     progress()
 
-        def save(prediction: tuple[Sample, np.ndarray, np.ndarray]) -> list[dict[str, Any]]:
+        def encode(prediction: tuple[Sample, np.ndarray, np.ndarray]) -> tuple[Sample, Any]:
             sample, image, labels = prediction
             if self.form == Format.COCO:
-                return list(coco.encode(labels, predictor.classes, self.image_ids[sample.name]))
-            write_png(self._target(sample), image, labels, predictor.classes, self.form)
-            return []
+                return sample, list(coco.encode(labels, classes, self.image_ids[sample.name]))
+            page = render(image, labels, classes, self.bands, self.form)
+            if sample.page is not None:
+                return sample, page
+            write_prediction(self._target(sample), [page], sample.image, classes)
+            return sample, None
 
-        results = [entry for entries in in_threads(save, predictions()) for entry in entries]
+        encoded = in_threads(encode, predictions())
         if self.form == Format.COCO:
-            write_json(self.out, results)
+            write_json(self.out, [entry for _, entries in encoded for entry in entries])
+        for source, stack in groupby(encoded, key=lambda done: done[0].image):
+            samples, pages = zip(*stack, strict=True)
+            if samples[0].page is not None and source not in unreadable:
+                write_prediction(self._target(samples[0]), pages, source, classes)
         if unreadable:
-            done = f"{len(self.samples) - len(unreadable):,} of {len(self.samples):,}"
-            raise UserError("\n".join([*unreadable, f"{done} images were predicted."]))
+            total = len({sample.image for sample in self.samples})
+            done = f"{total - len(unreadable):,} of {total:,}"
+            raise UserError("\n".join([*unreadable.values(), f"{done} images were predicted."]))
+
+    def _read(self, sample: Sample) -> np.ndarray | UserError:
+        try:
+            return self.bands.read(sample.images, sample.page)
+        except UserError as error:
+            return error
 
     def _target(self, sample: Sample) -> Path:
-        return self.out / f"{sample.name}.png"
+        is_tiff = self.form == "tiff" or sample.page is not None  # A PNG cannot hold a stack.
+        return self.out / f"{sample.file_name}.{'tif' if is_tiff else 'png'}"
 
 
-def _find_samples(images: Path, out: Path) -> list[Sample]:
+def _find_images(images: Path, out: Path) -> list[Path]:
     paths = [images] if images.is_file() else list_images(images)
     if images.is_dir() and out.resolve().is_relative_to(images.resolve()):
         # Earlier predictions among the images are not images to predict.
@@ -84,14 +96,7 @@ def _find_samples(images: Path, out: Path) -> list[Sample]:
         paths = [path for path in paths if not (path in inside and is_prediction(path))]
     if not paths:
         raise UserError(f"{images} holds no images. Give an image file, or a folder of them.")
-    return with_unique_names([Sample(path.stem, path) for path in paths])
-
-
-def _read(sample: Sample) -> np.ndarray | UserError:
-    try:
-        return read_image(sample.image)
-    except UserError as error:
-        return error
+    return paths
 
 
 def _holds_results(path: Path) -> bool:

@@ -211,7 +211,7 @@ def test_images_with_one_stem_get_a_file_each(run, tmp_path):
 def test_the_users_files_are_never_overwritten(target, run, tmp_path):
     own_data(tmp_path, np.array([0, 1], np.uint8))
     before = (tmp_path / target / "a.png").read_bytes()
-    with pytest.raises(UserError, match=r"a\.png exists and is not an earlier prediction"):
+    with pytest.raises(UserError, match=r"a\.png .* will not be replaced"):
         command("predict", run, tmp_path / "images/val", "--out", tmp_path / target)
     assert (tmp_path / target / "a.png").read_bytes() == before
 

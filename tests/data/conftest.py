@@ -29,6 +29,17 @@ class Folder:
         self.put(f"images/{stem}.jpg", Image.new("RGB", size, "teal"))
         return self.put(f"masks/{stem}.{suffix}", mask)
 
+    def scene(self, stem, seed):
+        """An image of noise that no other seed gives, with a mask of 0 and 1."""
+        noise = np.random.default_rng(seed).integers(0, 256, (16, 16, 3), np.uint8)
+        self.put(f"images/{stem}.png", noise)
+        self.put(f"masks/{stem}.png", np.uint8(noise[..., 0] > 128))
+
+    def scenes(self, count):
+        for n in range(count):
+            self.scene(f"{n:02}", seed=n)
+        return self
+
     def config(self, *settings):
         return load_config(None, [f"data.root={self.root}", *settings])
 

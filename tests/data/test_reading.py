@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from PIL import Image
 
-from segaug.data import check_dataset, io, list_images, read_image, read_mask
+from segaug.data import check_dataset, list_images, raster, read_image, read_mask
 from segaug.errors import UserError
 
 COLORS = np.array([(0, 0, 0), (200, 10, 0), (0, 10, 200), (92, 92, 92)], np.uint8)
@@ -79,7 +79,7 @@ def test_litter_is_skipped(folder):
 
 
 def test_an_image_past_the_limit_is_refused(folder, monkeypatch):
-    monkeypatch.setattr(io, "MAX_PIXELS", 15)
+    monkeypatch.setattr(raster, "MAX_PIXELS", 15)
     with pytest.raises(UserError, match="the limit"):
         read_image(folder.put("a.png"))
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from segaug.data import check_dataset, facts
+from segaug.data import check_dataset, facts, io
 
 EYE = np.eye(4, dtype=np.uint8)
 
@@ -33,15 +33,17 @@ def test_only_changed_files_are_read_again(folder, monkeypatch):
     for n in range(3):
         folder.pair(n, EYE)
     check_dataset(folder.open())
-    opened, open_mask = [], facts.open_mask
-    monkeypatch.setattr(facts, "open_mask", lambda path: opened.append(path) or open_mask(path))
-    monkeypatch.setattr(facts, "read_image", opened.append)
+    opened, open_mask = [], io.open_mask
+    monkeypatch.setattr(
+        io, "open_mask", lambda *place: opened.append(place[0]) or open_mask(*place)
+    )
+    monkeypatch.setattr(facts, "read_bands", opened.append)
     changed = folder.put("masks/1.png", EYE * 0)
     assert check_dataset(folder.open()).pixels.tolist() == [40, 8]
     assert opened == [changed]
 
 
-@pytest.mark.parametrize("blocker", ["cache", "cache/checked-1.sqlite"])
+@pytest.mark.parametrize("blocker", ["cache", "cache/checked-2.sqlite"])
 def test_an_unusable_memory_changes_nothing(folder, monkeypatch, blocker):
     folder.pair("a", EYE)
     folder.put(blocker, "neither a folder nor a database" * 10)

@@ -2,16 +2,31 @@
 
 import json
 import math
-import mmap
+import os
 from collections import Counter, defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from segaug.data.io import MAX_PIXELS, read_text
-from segaug.data.layouts.words import IMAGE_WORDS, split_of, words_of
-from segaug.data.listing import comparable
-from segaug.data.objects import Objects
-from segaug.data.sample import Layout, Sample
+import numpy as np
+
+from segaug.data.formats.shapes import (
+    Drawing,
+    Shape,
+    Size,
+    decompress,
+    largest_first,
+    paint,
+    polygons,
+)
+from segaug.data.io import image_size, mentions, read_text
+from segaug.data.listing import comparable, stamp
+from segaug.data.raster import check_size
+from segaug.data.sample import Description, Excerpt, Sample
+from segaug.data.words import IMAGE_WORDS, split_of, words_of
 from segaug.errors import UserError
 from segaug.formatting import counted, some
 
@@ -19,28 +34,28 @@ _OTHER_TASKS = frozenset({"captions", "keypoints", "panoptic", "info"})
 _MAX_CATEGORY_ID = 2**24
 
 
-def coco_files_among(files: list[Path]) -> list[Path]:
+def files_among(files: list[Path]) -> list[Path]:
     found = [
         path
         for path in files
         if path.suffix.lower() == ".json"
         and _OTHER_TASKS.isdisjoint(words_of(path.stem))
-        and _looks_like_coco(path)
+        and is_coco(path)
     ]
     return [path for path in found if path.name.startswith("instances")] or found
 
 
-def _looks_like_coco(path: Path) -> bool:
-    if path.stat().st_size == 0:
-        return False
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
-        return text.find(b'"file_name"') >= 0 and text.find(b'"category_id"') >= 0
+def is_coco(path: Path) -> bool:
+    return _is_coco(path, stamp(path))
 
 
-def coco_layout(files: list[Path], top: Path | None, pictures: list[Path], given: Path) -> Layout:
+@lru_cache(maxsize=16)  # A manifest names one file on every row.
+def _is_coco(path: Path, stamp: str) -> bool:
+    return mentions(path, b'"file_name"', b'"category_id"')
+
+
+def describe(files: list[Path], top: Path | None, pictures: list[Path]) -> Description:
     """The names of `files`, and of their folders below `top`, tell their splits."""
-    if not files:
-        raise UserError(f"{given} holds no COCO file.")
     reader = _Reader(pictures)
     splits: dict[str, list[Sample]] = defaultdict(list)
     for path in files:
@@ -72,7 +87,48 @@ def coco_layout(files: list[Path], top: Path | None, pictures: list[Path], given
             notes.append(f"Dropped: category 0 ({name}), which only groups the others.")
             del reader.categories[id_]
     filled = {split: samples for split, samples in splits.items() if samples}
-    return Layout("coco", filled, notes, categories=dict(sorted(reader.categories.items())))
+    return Description(filled, notes, dict(sorted(reader.categories.items())))
+
+
+def with_objects(samples: list[Sample], strict: bool = True) -> list[Sample]:
+    """Give each sample that names a COCO file its objects. Unless `strict`, where that can be."""
+    listed = [sample for sample in samples if sample.form == "coco"]
+    objects = {}
+    with suppress(*([] if strict else [UserError])):
+        objects = {it.image: it.objects for it in _describe_for(listed).samples} if listed else {}
+    if strict and (absent := [it for it in listed if it.image not in objects]):
+        raise UserError(f"{absent[0].mask} does not list {absent[0].image}. Remove its row.")
+    return [
+        replace(it, objects=objects.get(it.image)) if it.form == "coco" else it for it in samples
+    ]
+
+
+def categories(samples: list[Sample]) -> dict[int, str]:
+    return _describe_for(samples).categories
+
+
+def draw(sample: Sample) -> Drawing:
+    assert sample.objects is not None
+    size, objects = json.loads(bytes(sample.objects))
+    size = tuple(size) if min(size) > 0 else image_size(sample.image)
+    return draw_objects(objects, size, origin=f"{sample.mask}: {sample.image.name}")
+
+
+def draw_objects(objects: Iterable[Any], size: Size, origin: str) -> Drawing:
+    """From pairs of a category and its polygons or runs. `origin` is named in errors."""
+    shapes = (
+        polygons(category, outline, size)
+        if isinstance(outline, list)
+        else Shape(category, _checked_runs(outline, size, origin))
+        for category, outline in objects
+    )
+    return paint(largest_first(shapes), size)
+
+
+def _describe_for(samples: list[Sample]) -> Description:
+    files = sorted({sample.required_mask() for sample in samples})
+    top = Path(os.path.commonpath([file.parent for file in files]))
+    return describe(files, top, [sample.image for sample in samples])
 
 
 class _Reader:
@@ -110,12 +166,11 @@ class _Reader:
         for entry in content["images"]:
             image_path = self._locate(entry["file_name"], path, split)
             size = int(entry.get("height") or 0), int(entry.get("width") or 0)
-            if size[0] * size[1] > MAX_PIXELS:
-                raise UserError(f"{path}: {image_path.name} is over 16,384 × 16,384, the limit.")
+            check_size(Path(f"{path}: {image_path.name}"), *size)
             start = len(buffer)
-            buffer += json.dumps(objects[str(entry["id"])], separators=(",", ":")).encode()
-            drawn = Objects(buffer, start, len(buffer), size if min(size) > 0 else None)
-            samples.append(Sample(image_path.stem, image_path, path, drawn))
+            buffer += json.dumps([size, objects[str(entry["id"])]], separators=(",", ":")).encode()
+            excerpt = Excerpt(buffer, start, len(buffer))
+            samples.append(Sample(image_path.stem, image_path, path, "coco", objects=excerpt))
         return sorted(samples, key=lambda sample: sample.image)
 
     def _merge_categories(self, entries: list[Any], path: Path) -> dict[int, int]:
@@ -147,7 +202,7 @@ class _Reader:
             self.dropped["object", "without an outline"] += 1
             return None
         parts = segmentation if isinstance(segmentation[0], list) else [segmentation]
-        polygons = []
+        outlines = []
         for part in ([float(number) for number in part] for part in parts):
             # pycocotools would take four numbers for a box.
             if len(part) < 6:
@@ -155,8 +210,8 @@ class _Reader:
             elif len(part) % 2 or not math.hypot(*part) < 1e6 * len(part):
                 raise ValueError(f"the polygon {part!r:.60} is not a list of x, y in pixels")
             else:
-                polygons.append(part)
-        return polygons
+                outlines.append(part)
+        return outlines
 
     def _locate(self, file_name: str, coco_file: Path, split: str) -> Path:
         """Tools write bare names, relative paths, or paths of another machine."""
@@ -190,3 +245,14 @@ class _Reader:
 def _shared(first: tuple[str, ...], second: tuple[str, ...]) -> int:
     """How many leading parts two paths have in common."""
     return sum(first[:count] == second[:count] for count in range(1, len(first) + 1))
+
+
+def _checked_runs(shape: Any, size: Size, origin: str) -> np.ndarray:
+    counts = shape["counts"]
+    lengths = counts if isinstance(counts, list) else decompress(counts)
+    if tuple(shape["size"]) != size or sum(lengths) != size[0] * size[1] or min(lengths) < 0:
+        raise UserError(
+            f"{origin} has an object whose runs cover {sum(lengths):,} pixels of size "
+            f"{shape['size']}, but the image has size {list(size)}. Export the file again."
+        )
+    return np.array(lengths)

@@ -2,68 +2,68 @@
 
 import re
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
-from segaug.data.layouts.words import (
+from segaug.data.io import read_mask
+from segaug.data.listing import comparable
+from segaug.data.values import count_values
+from segaug.data.words import (
     COLOR_WORDS,
     IMAGE_WORDS,
     MASK_WORDS,
     OTHER_WORDS,
-    split_of,
+    splits_under,
     subject_of,
     words_of,
 )
-from segaug.data.listing import comparable
 from segaug.errors import UserError
 
+MANIFEST = "list the pairs in a CSV file with the columns image and mask, as data.manifest"
 _PREFIXES = "|".join(sorted(MASK_WORDS))
 _SUFFIXES = f"{_PREFIXES}|l|m|p|lab|labelids|labeltrainids"
 _MASK_MARK = re.compile(
     rf"([-_. ]({_SUFFIXES}))+([-_. ](ids?|colou?r|rgb))?$|^({_PREFIXES})([-_. ]|(?=\d))"
 )
 _IMAGE_MARK = re.compile(r"[-_. ](image|img|rgb|sat|raw|leftimg8bit)$|^(image|img|rgb)[-_. ]?")
+_MASK_INSIDE = re.compile(r"(.+)[-_. ]mask[-_. ]")
 _INNER_SUFFIX = re.compile(r"\.(jpe?g|png|tiff?|bmp)$")
 _JPEG = (".jpg", ".jpeg", ".jfif")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False, slots=True)
 class Picture:
     path: Path
     folders: tuple[str, ...]
     """Between the folder that the user gave and the file."""
-
-    @property
-    def split(self) -> str:
-        return split_of(self.folders)
-
-    @property
-    def stem(self) -> str:
-        return comparable(self.path.stem)
-
-    @property
-    def role(self) -> str | None:
-        """What the innermost telling folder says: "image", "mask" or "other"."""
-        for folder in reversed(self.folders):
-            words = set(words_of(folder))
-            if words & {"unlabelled", "unlabeled"}:
-                return "other"
-            if words & OTHER_WORDS and words <= OTHER_WORDS | MASK_WORDS | {"class", "png"}:
-                return "other"
-            if words & MASK_WORDS:
-                return "mask"
-            # In `labels/rgb`, rgb is a form of mask.
-            if words & IMAGE_WORDS and not (words <= COLOR_WORDS and self._under_masks):
-                return "image"
-        return None
-
-    @property
-    def _under_masks(self) -> bool:
-        return any(set(words_of(folder)) <= MASK_WORDS for folder in self.folders)
+    split: str
+    stem: str
 
 
 def pictures_under(top: Path, paths: list[Path]) -> list[Picture]:
-    return [Picture(path, path.parts[len(top.parts) : -1]) for path in paths]
+    depth = len(top.parts)
+    return [
+        Picture(path, path.parts[depth:-1], split, comparable(path.stem))
+        for path, split in splits_under(top, paths).items()
+    ]
+
+
+@lru_cache(maxsize=4096)
+def role_of(folders: tuple[str, ...]) -> str | None:
+    """What the innermost telling folder says: "image", "mask" or "other"."""
+    under_masks = any(set(words_of(folder)) <= MASK_WORDS for folder in folders)
+    for words in map(set, map(words_of, reversed(folders))):
+        is_other = words & OTHER_WORDS and words <= OTHER_WORDS | MASK_WORDS | {"class", "png"}
+        if is_other or words & {"unlabelled", "unlabeled"}:
+            return "other"
+        if words & MASK_WORDS:
+            return "mask"
+        # In `labels/rgb`, rgb is a form of mask.
+        if words & IMAGE_WORDS and not (words <= COLOR_WORDS and under_masks):
+            return "image"
+    return None
 
 
 def unmarked(stem: str) -> str:
@@ -73,7 +73,7 @@ def unmarked(stem: str) -> str:
 
 def tell_apart(pictures: list[Picture]) -> tuple[list[Picture], list[Picture]]:
     """Images and masks, by their folders' names or, where they share a folder, by their own."""
-    roles = [picture.role for picture in pictures]
+    roles = [role_of(picture.folders) for picture in pictures]
     if "mask" not in roles or {"image", None}.isdisjoint(roles):
         mixed = [p for p, role in zip(pictures, roles, strict=True) if role != "other"]
         images, masks = _tell_apart_by_name(mixed)
@@ -87,15 +87,36 @@ def tell_apart(pictures: list[Picture]) -> tuple[list[Picture], list[Picture]]:
 
 def _tell_apart_by_name(pictures: list[Picture]) -> tuple[list[Picture], list[Picture]]:
     stems = {stem for p in pictures for stem in (p.stem, _IMAGE_MARK.sub("", p.stem))}
-    jpegs = {picture.stem for picture in pictures if picture.path.suffix.lower() in _JPEG}
+    twins = _masks_among_twins(pictures)
     images: list[Picture] = []
     masks: list[Picture] = []
     for picture in pictures:
         bare = unmarked(picture.stem)
         is_marked = bare != picture.stem and (bare in stems or "mask" in words_of(picture.stem))
-        is_twin = picture.stem in jpegs and picture.path.suffix.lower() not in _JPEG
-        (masks if is_marked or is_twin else images).append(picture)
+        is_marked |= (inside := _MASK_INSIDE.match(picture.stem)) is not None and inside[1] in stems
+        (masks if is_marked or picture in twins else images).append(picture)
     return images, masks
+
+
+def _masks_among_twins(pictures: list[Picture]) -> set[Picture]:
+    """Of `a.jpg` and `a.png`, the PNG. Of `a.bmp` and `a.png`, the kind with far fewer values."""
+    by_stem: dict[str, dict[str, Picture]] = defaultdict(dict)
+    for picture in pictures:
+        by_stem[picture.stem][picture.path.suffix.lower()] = picture
+    twins = [kinds for kinds in by_stem.values() if len(kinds) > 1]
+    suffixes = {suffix for kinds in twins for suffix in kinds}
+    if twins and suffixes.isdisjoint(_JPEG):
+        values = {suffix: _value_count(twins[:8], suffix) for suffix in suffixes}
+        suffixes = {suffix for suffix in values if 4 * values[suffix] <= max(values.values())}
+    stems = {it.stem for kinds in twins for it in kinds.values()}
+    masks = suffixes.difference(_JPEG)
+    return {it for it in pictures if it.stem in stems and it.path.suffix.lower() in masks}
+
+
+def _value_count(twins: list[dict[str, Picture]], suffix: str) -> int:
+    with suppress(UserError, ValueError):  # What cannot be a mask counts as a photograph.
+        return max(len(count_values(read_mask(it[suffix].path))) for it in twins if suffix in it)
+    return 1 << 24
 
 
 def pair(images: list[Picture], masks: list[Picture]) -> dict[Picture, Picture | None]:
@@ -124,7 +145,7 @@ def pair(images: list[Picture], masks: list[Picture]) -> dict[Picture, Picture |
                 if owners.setdefault(mask, image) is not image:
                     raise UserError(
                         f"{mask.path} fits both {owners[mask].path} and {image.path}. Remove one, "
-                        "or name the folders with data.images and data.masks."
+                        f"or {MANIFEST}."
                     )
     return pairs
 
@@ -142,5 +163,6 @@ def _choose(image: Picture, masks: list[Picture]) -> Picture:
         return plain[0]
     raise UserError(
         f"{image.path} fits several masks: {masks[0].path} and {masks[1].path}. "
-        "Remove one, or name the folders with data.images and data.masks."
+        f"Give the folder of the right ones as data.masks, beside data.images, or {MANIFEST}. "
+        "If each shows one class, name that in a third column, class."
     )

@@ -3,17 +3,22 @@
 from collections import defaultdict
 from pathlib import Path
 
-from segaug.data.layouts.words import split_of
+from segaug.data.cityscapes import CLASSES, LABELS
 from segaug.data.listing import pictures_among
-from segaug.data.sample import Layout, Sample
+from segaug.data.sample import Description, Sample
+from segaug.data.words import split_of
 from segaug.errors import UserError
 
 _IMAGE = "_leftImg8bit"
 _MASKS = {"fine": "_gtFine_labelIds", "coarse": "_gtCoarse_labelIds"}
 
 
-def is_cityscapes(files: list[Path]) -> bool:
-    if any(path.stem.endswith(tuple(_MASKS.values())) for path in files):
+def has_masks(files: list[Path]) -> bool:
+    return any(ending in path.name for path in files for ending in _MASKS.values())
+
+
+def is_among(files: list[Path]) -> bool:
+    if has_masks(files):
         return True
     # Images alone count only in their own folder: other sets borrow them, with other masks.
     return bool(images := _by_frame(files, _IMAGE)) and all(
@@ -21,7 +26,7 @@ def is_cityscapes(files: list[Path]) -> bool:
     )
 
 
-def cityscapes_layout(files: list[Path], root: Path, labels: str) -> Layout:
+def describe(files: list[Path], root: Path, labels: str) -> Description:
     images = _by_frame(files, _IMAGE)
     found = {kind: _by_frame(files, ending) for kind, ending in _MASKS.items()}
     masks = found["coarse"] | found["fine"] if labels == "both" else found[labels]
@@ -44,13 +49,19 @@ def cityscapes_layout(files: list[Path], root: Path, labels: str) -> Layout:
             )
             splits[split].append(Sample(image.stem, image, mask))
     kinds = "fine and coarse" if labels == "both" else labels
-    return Layout("cityscapes", dict(splits), [f"Layout: Cityscapes, with {kinds} labels."])
+    return add_classes(Description(dict(splits), [f"Layout: Cityscapes, with {kinds} labels."]))
+
+
+def add_classes(description: Description) -> Description:
+    description.categories = {label.id: label.name for label in LABELS}
+    description.default_classes = list(CLASSES)
+    return description
 
 
 def _by_frame(files: list[Path], ending: str) -> dict[str, Path]:
     # The video sequences repeat the labelled frames among thirty times as many without labels.
     return {
         path.stem.removesuffix(ending): path
-        for path in pictures_among(files)
+        for path in pictures_among([it for it in files if ending in it.name])
         if path.stem.endswith(ending) and "leftImg8bit_sequence" not in path.parts[-4:]
     }

@@ -5,9 +5,9 @@ from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
 from segaug.data.io import read_text
-from segaug.data.layouts.words import split_named, words_of
 from segaug.data.listing import PICTURE_SUFFIXES, comparable
 from segaug.data.sample import UNSPLIT, Sample
+from segaug.data.words import split_named, words_of
 from segaug.errors import UserError
 from segaug.formatting import counted, some
 
