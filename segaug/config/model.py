@@ -48,3 +48,4 @@ class Format(StrEnum):
     COLOR = "color"
     OVERLAY = "overlay"
     COCO = "coco"
+    TIFF = "tiff"

@@ -2,6 +2,7 @@
 
 import logging
 import mmap
+import re
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -21,7 +22,7 @@ NO_DATA = -(2**31)
 
 _PNG_HEADER = struct.Struct(">8s8xIIBB")  # Signature, width, height, bit depth and colour type.
 _PNG_SIGNATURE, _PNG_GREY, _PNG_RGB = b"\x89PNG\r\n\x1a\n", 0, 2
-_PNG_EXTRAS = (b"tRNS", b"eXIf", b"XML:com.adobe.xmp", b"Raw profile type exif")
+_PNG_EXTRAS = re.compile(rb"tRNS|eXIf|[itz].Xt(XML:com\.adobe\.xmp|Raw profile type exif)")
 
 # libpng remarks on every harmless colour profile.
 logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
@@ -144,7 +145,7 @@ def _decode(path: Path, page: int | None, partly: bool = False) -> Raster | int:
         if not (is_plain or depth == 16):
             return 0
         content = header + file.read()
-        has_extras = any(extra in content for extra in _PNG_EXTRAS)
+        has_extras = _has_extras(content)
         if has_extras and depth == 8:
             return 0
         # Up to twice as fast as Pillow, which also drops the low byte of 16-bit colours.
@@ -154,6 +155,14 @@ def _decode(path: Path, page: int | None, partly: bool = False) -> Raster | int:
             bands = {_PNG_GREY: 1, _PNG_RGB: 3}.get(color_type)  # tRNS became one more.
             pixels = upright(pixels[..., :bands], _orientation(file))
     return Raster(pixels, has_alpha=pixels.shape[2] in (2, 4))
+
+
+def _has_extras(png: bytes) -> bool:
+    """Whether any chunk may give a transparent colour or an orientation."""
+    start = len(_PNG_SIGNATURE)
+    while start < len(png) and not _PNG_EXTRAS.match(png, start + 4):
+        start += int.from_bytes(png[start : start + 4]) + 12  # Length, type, data and checksum.
+    return start < len(png)
 
 
 @contextmanager

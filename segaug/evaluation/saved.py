@@ -54,7 +54,9 @@ def predicts_only(predictions: Path, dataset: Dataset, split: str) -> bool:
     truth = Truth(dataset, split)
     if results := _results_file(predictions):
         return coco.read_results(results, dataset.classes).keys() <= {*_coco_ids(truth).values()}
-    return not _pair(predictions, truth)[1]
+    trained = {sample.image for sample in dataset.parts["train"]}
+    is_divided_stack = any(it.page is not None and it.image in trained for it in truth.samples)
+    return not (is_divided_stack or _pair(predictions, truth)[1])
 
 
 def _results_file(predictions: Path) -> Path | None:

@@ -84,7 +84,7 @@ class PredictionJob:
             return error
 
     def _target(self, sample: Sample) -> Path:
-        is_tiff = self.form == "tiff" or sample.page is not None  # A PNG cannot hold a stack.
+        is_tiff = self.form == Format.TIFF or sample.page is not None  # A PNG cannot hold a stack.
         return self.out / f"{sample.file_name}.{'tif' if is_tiff else 'png'}"
 
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from segaug.config import load_config
@@ -22,6 +23,12 @@ class Folder:
             content.save(path, **options)
         else:
             Image.fromarray(np.eye(4, dtype=np.uint8) if content is None else content).save(path)
+        return path
+
+    def tiff(self, name, pixels, **options):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tifffile.imwrite(path, pixels, **options)
         return path
 
     def pair(self, stem, mask, suffix="png"):

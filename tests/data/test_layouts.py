@@ -114,9 +114,12 @@ def test_real_masks_give_pillows_counts(real_data, name, masks):
     expected = {}
     for path in (real_data(name) / masks).glob("*.png"):
         for count, value in Image.open(path).getcolors():
-            expected[value] = expected.get(value, 0) + count
-    survey = check_dataset(open_dataset(DataConfig(root=real_data(name))))
-    assert sorted(survey.pixels[survey.pixels > 0]) == sorted(expected.values())
+            raw = value if isinstance(value, int) else f"#{bytes(value[:3]).hex()}"
+            expected[raw] = expected.get(raw, 0) + count
+    dataset = open_dataset(DataConfig(root=real_data(name)))
+    pixels = check_dataset(dataset).as_json()["pixels"]
+    found = {dataset.classes.values[name][0]: count for name, count in pixels.items() if count}
+    assert found == expected
 
 
 def test_unlabelled_images_under_the_root(folder):

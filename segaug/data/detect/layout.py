@@ -1,5 +1,6 @@
 """Which format the files are in. Where two fit, the user chooses."""
 
+import shlex
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -82,7 +83,7 @@ def _under_root(data: DataConfig, root: Path, files: list[Path]) -> Description:
     if found := coco.files_among(texts):
         return coco.describe(found, root, pictures)
     readings: dict[str, Callable[[], Description]] = {
-        f"data.root={it.parent}": partial(nnunet.describe, it, files)
+        _settings(root=it.parent): partial(nnunet.describe, it, files)
         for it in nnunet.files_among(texts)
     }
     if not readings:
@@ -102,13 +103,17 @@ def _drawn_readings(
     root: Path, texts: list[Path], files: list[Path]
 ) -> dict[str, Callable[[], Description]]:
     readings: dict[str, Callable[[], Description]] = {
-        f"data.images={root} data.annotations={it}": partial(yolo.describe, it)
+        _settings(images=root, annotations=it): partial(yolo.describe, it)
         for it in yolo.files_among(texts)
     }
     if labelme.files_among(files):
-        setting = f"data.images={root} data.annotations={root}"
+        setting = _settings(images=root, annotations=root)
         readings[setting] = partial(_annotated, root, files, root, files)
     return readings
+
+
+def _settings(**places: Path) -> str:
+    return shlex.join(f"data.{key}={place}" for key, place in places.items())
 
 
 def _annotated(place: Path, files: list[Path], top: Path, images: list[Path]) -> Description:

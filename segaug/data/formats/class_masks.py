@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from segaug.data.classes import plain_name
 from segaug.data.formats.shapes import Drawing, bitmap, largest_first, paint
 from segaug.data.io import open_mask
 from segaug.data.sample import Sample
@@ -12,14 +13,16 @@ from segaug.errors import UserError
 
 
 def categories(samples: Iterable[Sample]) -> dict[int, str]:
-    return dict(enumerate(sorted({name for it in samples for name in it.mask_classes}), start=1))
+    return dict(
+        enumerate(sorted({plain_name(name) for it in samples for name in it.mask_classes}), start=1)
+    )
 
 
 def draw(sample: Sample) -> Drawing:
     shapes, sizes = [], set()
     for name, path in zip(sample.mask_classes, sample.masks, strict=True):
         inside = read_binary(path, sample.page)
-        shapes.append(bitmap(name, inside))
+        shapes.append(bitmap(plain_name(name), inside))
         sizes.add(inside.shape)
     if len(sizes) > 1:
         raise UserError(f"The masks of {sample.image} differ in size. Export them at one size.")

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
+from segaug.data.classes import plain_name
 from segaug.data.formats.shapes import Drawing, Shape, Size, bitmap, paint, polygons
 from segaug.data.io import image_size, mentions, read_text
 from segaug.data.listing import comparable, pictures_among
@@ -113,7 +114,7 @@ def _image_of(path: Path, written: str, by_stem: dict[str, list[Path]]) -> Path:
 def _label(entry: dict[str, Any]) -> str:
     if not (name := str(entry["label"] or "").strip()):
         raise ValueError("a shape has no label")
-    return name
+    return plain_name(name)
 
 
 def _shape(entry: dict[str, Any], size: Size) -> Shape:

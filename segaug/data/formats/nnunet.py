@@ -42,7 +42,8 @@ def describe(file: Path, files: list[Path]) -> Description:
                     f"{sample.image} does not fit {file}: each case needs one file for each "
                     f"channel, ending in _0000 to _{channels - 1:04}."
                 )
-            splits.setdefault(split, []).append(replace(sample, mask=by_case.pop(case, None)))
+            mask = by_case.pop(case, None) or by_case.pop(sample.image.stem, None)
+            splits.setdefault(split, []).append(replace(sample, mask=mask))
         if spare := list(by_case.values()):
             notes.append(f"Left out: {counted(len(spare), 'mask')} of no image ({some(spare, 1)}).")
     if UNSPLIT not in splits:
@@ -72,7 +73,7 @@ def join_channels(samples: list[Sample], count: int | None = None) -> list[Sampl
 def _channel_count(file: Path) -> int:
     """How many files a case has, or 0 where that is not stated or one file may hold R, G and B."""
     try:
-        content = json.loads(read_text(file, limit_mib=16))
+        content = json.loads(read_text(file, limit_mib=1))
         regions = [name for name, it in content["labels"].items() if isinstance(it, list)]
         names = content.get("channel_names") or content.get("modality") or {}
     except UserError:
