@@ -13,6 +13,7 @@ train:
   optimizer: sgd
   lr: 0.01
   weight_decay: 0.0005
+  decay_norms: true
   warmup: 0
   decay_power: 0.9
 isda:

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from segaug.api import evaluate, train
     from segaug.inference import load
     from segaug.isda import ISDALoss, explicit_loss
     from segaug.metrics import ConfusionMatrix
@@ -18,8 +19,10 @@ __all__ = [
     "ISDALoss",
     "Mixup",
     "cross_entropy",
+    "evaluate",
     "explicit_loss",
     "load",
+    "train",
 ]
 
 # Names load on first use, so that `segaug --help` does not wait for torch.
@@ -31,8 +34,10 @@ _HOMES = {
     "ISDALoss": "isda",
     "Mixup": "mixing",
     "cross_entropy": "ops",
+    "evaluate": "api",
     "explicit_loss": "isda",
     "load": "inference",
+    "train": "api",
 }
 
 

@@ -39,4 +39,6 @@ def atomic_folder(path: Path) -> Iterator[Path]:
 def write_json(path: Path, content: Any) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as file:
-        file.write(json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False).encode())
+        text = json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False)
+        # A file name that is not UTF-8 then becomes JSON's own escape, and reads back the same.
+        file.write(text.encode(errors="backslashreplace"))

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from segaug.iou import overlap_and_union
 from segaug.ops.labels import as_indices, check_labels, ignored_label
 
 CPU_PIECE = 1 << 19
@@ -65,9 +66,7 @@ class ConfusionMatrix:
 
     def iou(self) -> Tensor:
         """IoU per class, (C,) float64: NaN for a class in neither truth nor prediction."""
-        matrix = self.matrix.double()
-        intersection = matrix.diagonal()
-        return intersection / (matrix.sum(0) + matrix.sum(1) - intersection)
+        return torch.div(*overlap_and_union(self.matrix.double()))
 
     def miou(self) -> float:
         """The mean of the IoUs that are defined, from 0 to 1."""

@@ -7,11 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from segaug.config import Config, load_config
+from segaug.config import Config, to_yaml
+from segaug.config.reading import build_config, read_yaml
 from segaug.errors import UserError
+from segaug.files import atomic_write
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HEADER = "# A segaug run, format version"
+# A run stores every setting of its day. Of those added since, these keep it as it was trained.
+BEFORE_THEY_EXISTED = {"train.decay_norms": True, "data.size": None}
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,13 @@ class Run:
 
     @property
     def weights_file(self) -> Path:
+        """The weights after the last step."""
         return self.folder / "model.safetensors"
+
+    @property
+    def best_weights_file(self) -> Path:
+        """The weights that had the highest validation mIoU."""
+        return self.folder / "best.safetensors"
 
     @property
     def log_file(self) -> Path:
@@ -54,8 +64,9 @@ class Run:
 
     @property
     def files(self) -> list[Path]:
-        results = self.weights_file, self.metrics_file, self.report_file, self.pictures_file
-        return [self.config_file, self.data_file, self.log_file, *results, *self.checkpoint_files]
+        records = self.config_file, self.data_file, self.log_file, self.metrics_file
+        weights = self.weights_file, self.best_weights_file, *self.checkpoint_files
+        return [*records, *weights, self.report_file, self.pictures_file]
 
     @property
     def exists(self) -> bool:
@@ -69,7 +80,17 @@ class Run:
     def has_progress(self) -> bool:
         """Whether any step was taken. Only a second checkpoint pushes aside that of step 0."""
         traces = self.log_file, self.weights_file, self.metrics_file, self.checkpoint_files[1]
-        return any(path.is_file() and path.stat().st_size for path in traces)
+        return self.exists and any(path.is_file() and path.stat().st_size for path in traces)
+
+    def weights(self, which: str) -> Path:
+        """The file of the `last` or the `best` weights."""
+        if which == "best" and self.weights_file.exists() and not self.best_weights_file.exists():
+            raise UserError(f"{self.folder} has kept no best weights. Set eval.weights=last.")
+        return self.best_weights_file if which == "best" else self.weights_file
+
+    def metrics(self) -> dict[str, Any] | None:
+        """The final validation scores, or None until the run has finished."""
+        return json.loads(self.metrics_file.read_bytes()) if self.metrics_file.is_file() else None
 
     def log(self) -> list[dict[str, Any]]:
         """Each step's `step`, `seconds`, `lr` and `loss`, and maybe its `strength` and `miou`."""
@@ -87,12 +108,21 @@ class Run:
                 f"{self.folder} is not a run: it has no config.yaml. "
                 "Give the folder that `segaug train` wrote (its `out`)."
             )
-        return load_config(self.config_file, [f"out={self.folder}", *overrides])
+        with self.config_file.open("rb") as file:
+            first_line = file.readline(100).decode(errors="replace")
+        if first_line.startswith(HEADER):
+            check_format(first_line.removeprefix(HEADER).strip(), self.config_file)
+        stored = BEFORE_THEY_EXISTED | read_yaml(self.config_file)
+        return build_config(stored, [f"out={self.folder}", *overrides], self.config_file)
+
+    def save_config(self, config: Config) -> None:
+        with atomic_write(self.config_file) as file:
+            file.write(f"{HEADER} {FORMAT_VERSION}\n{to_yaml(config)}".encode())
 
 
 def check_format(version: int | str | None, path: Path) -> None:
-    if str(version) != str(FORMAT_VERSION):
+    if str(version) not in map(str, range(1, FORMAT_VERSION + 1)):
         raise UserError(
-            f"{path} has format version {version}, and this segaug reads {FORMAT_VERSION}. "
+            f"{path} has format version {version}, and this segaug reads 1 to {FORMAT_VERSION}. "
             "Upgrade segaug, or give a file that it wrote."
         )

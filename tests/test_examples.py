@@ -3,6 +3,7 @@
 import ast
 import re
 import runpy
+import shutil
 from importlib import import_module
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from PIL import Image
 import segaug
 
 ROOT = Path(__file__).parents[1]
-EXAMPLES = sorted(set((ROOT / "examples").glob("*.py")) - {ROOT / "examples/shapes.py"})
+NOT_LOOPS = {ROOT / "examples/shapes.py", ROOT / "examples/own_network.py"}
+EXAMPLES = sorted(set((ROOT / "examples").glob("*.py")) - NOT_LOOPS)
 NEEDS = {"lightning_module": "lightning", "segformer": "transformers"}
 
 
@@ -54,6 +56,14 @@ def test_the_code_of_a_page_runs(page):
     names = {name: given[name] for name in ("model", "loader", "optimiser") if given}
     for block in python_blocks(page):
         exec(compile(block, page, "exec"), names)
+
+
+def test_the_page_on_training_from_python_runs():
+    shutil.copytree(ROOT / "tests/fixtures/format-1/data", "my-data")
+    names = {}
+    for block in python_blocks("docs/python.md"):
+        exec(compile(block, "docs/python.md", "exec"), names)
+    assert names["labels"].shape == (64, 64)
 
 
 def python_blocks(page):

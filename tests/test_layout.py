@@ -6,9 +6,21 @@ from pathlib import Path
 import segaug
 
 # From the top down. A module may import from its own layer and from those below it.
-LAYERS = ["__main__", "cli", "report", "training", "evaluation", "inference", "models", "data"]
+LAYERS = [
+    "__main__",
+    "cli",
+    "api",
+    "jobs",
+    "terminal",
+    "report",
+    "training",
+    "evaluation",
+    "inference",
+    "models",
+    "data",
+]
 LAYERS += ["outputs", "run", "devices", "config", "files", "threads", "formatting", "errors"]
-LAYERS += ["isda", "mixing", "metrics", "ops"]
+LAYERS += ["isda", "mixing", "metrics", "iou", "ops"]
 
 
 def test_imports_point_only_down():

@@ -35,7 +35,8 @@ def check_memory(root: Path) -> str:
 def worker_memory(images: Path, objects_per_image: int) -> str:
     """The memory that a worker does not share, after an epoch over 1,000 images."""
     # Imported late: a child's peak counts that of its parent, which torch would swell.
-    from segaug.data.loader import training_batches
+    from segaug.data.workers import in_workers
+    from segaug.training.build import build_batches
 
     turn = np.linspace(0, 2 * np.pi, 40)
     outline = np.stack([40 + 9 * np.cos(turn), 40 + 9 * np.sin(turn)], 1).round(2).ravel().tolist()
@@ -50,7 +51,8 @@ def worker_memory(images: Path, objects_per_image: int) -> str:
     config = load_config(
         None, [f"data.images={images}", f"data.annotations={file}", "train.crop=64"]
     )
-    batches = training_batches(open_dataset(config.data), config, workers=1)
+    make = build_batches(config, open_dataset(config.data))[0].make
+    batches = in_workers(make, range(100), workers=1, pin_memory=False)
     for _ in range(100):
         next(batches)
     (worker,) = multiprocessing.active_children()

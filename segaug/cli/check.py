@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.table import Column, Table
 
-from segaug.cli.console import ConfigAndSettings, JsonFile, config_from, console, progress
+from segaug.cli.arguments import ConfigAndSettings, JsonFile, config_from
 from segaug.errors import UserError
 from segaug.files import write_json
 from segaug.formatting import counted
 from segaug.outputs import guard_outputs, json_with
+from segaug.terminal.console import console, progress
 
 if TYPE_CHECKING:
     from segaug.data import ClassMap, Dataset, Survey

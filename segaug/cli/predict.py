@@ -1,21 +1,26 @@
 """The commands that use a trained run, or score what one has predicted."""
 
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from segaug.cli.console import JsonFile, RunFolder, Settings, console, progress
+from segaug.cli.arguments import JsonFile, RunFolder, Settings
 from segaug.cli.imports import heavy_imports
-from segaug.cli.tables import print_scores
 from segaug.config import load_config
 from segaug.config.model import Format
 from segaug.errors import UserError
 from segaug.files import write_json
 from segaug.formatting import counted
+from segaug.outputs import guard_outputs, json_with
 from segaug.run import Run
+from segaug.terminal.console import progress, say
+from segaug.terminal.tables import print_scores
 
 if TYPE_CHECKING:
+    from segaug.data import Dataset
     from segaug.inference import Predictor
 
 
@@ -23,38 +28,51 @@ def evaluate(run: RunFolder, settings: Settings = None, json_file: JsonFile = No
     """Score a run on its validation set, or on other data."""
     overrides = settings or []
     Run(run).config(overrides)
-    from segaug.evaluation import data_for_run, evaluate_model
+    with heavy_imports():
+        from segaug.evaluation import data_for_run
+        from segaug.jobs import evaluate_run
 
     dataset, split = data_for_run(Run(run), overrides)
-    predictor = _load(run, overrides)
-    with progress("Evaluating", len(dataset.split(split))) as advance:
-        scores = evaluate_model(predictor, dataset, split, advance)
-    _report(scores.to_json(), dataset.notes, json_file)
+    _guard_json(json_file, dataset, Run(run).files)
+    metrics = evaluate_run(Run(run), dataset, split, overrides)
+    if json_file:
+        write_json(json_file, metrics)
 
 
 def predict(
     run: RunFolder,
-    images: Annotated[Path, typer.Argument(metavar="IMAGES", help="An image, or a folder.")],
-    out: Annotated[Path, typer.Option(help="The folder to write to.")],
+    images: Annotated[
+        Path, typer.Argument(metavar="IMAGES", help="An image, a folder of them, or a video.")
+    ],
+    out: Annotated[
+        Path, typer.Option(help="The folder to write to; for a video, perhaps an MP4 file.")
+    ],
     settings: Settings = None,
     form: Annotated[
         Format,
         typer.Option(
             "--format",
             help="index: the values of your masks (for Cityscapes, train ids). labelids: what the "
-            "Cityscapes server takes. color, overlay: pictures. coco: one results file.",
+            "Cityscapes server takes. color, overlay: pictures. coco: one results file. "
+            "tiff: as index, with the georeferencing of a GeoTIFF.",
         ),
     ] = Format.INDEX,
 ) -> None:
     """Label images: one PNG for each, with its stem and size, or one COCO results file."""
     config = Run(run).config(settings or [])
     from segaug.inference.saving import PredictionJob
+    from segaug.inference.video import VideoJob, is_video
 
-    job = PredictionJob(images, out, form, config.data)
-    predictor, count = _load(run, settings or []), len(job.samples)
-    with progress("Predicting", count) as advance:
+    job = (
+        VideoJob(images, out, form)
+        if is_video(images)
+        else PredictionJob(images, out, form, config.data)
+    )
+    predictor = _load(run, settings or [])
+    with progress("Predicting", len(job.samples)) as advance:
         job.run(predictor, advance)
-    console.print(f"Wrote {counted(count, 'prediction')} to {job.out}")
+    written = counted(len(job.samples), "prediction")
+    say(f"Wrote {written} of the {config.eval.weights} weights to {job.out}")
 
 
 def score(
@@ -74,9 +92,13 @@ def score(
     from segaug.evaluation import data_for_predictions, score_predictions
 
     dataset, split = data_for_predictions(predictions, config.data)
+    _guard_json(json_file, dataset, [predictions])
     with progress("Scoring", len(dataset.split(split))) as advance:
         scores = score_predictions(predictions, dataset, split, train_ids, advance)
-    _report(scores.to_json(), dataset.notes, json_file)
+    say("\n".join([*dataset.notes, ""]))
+    print_scores(metrics := scores.to_json())
+    if json_file:
+        write_json(json_file, metrics)
 
 
 def export(
@@ -88,12 +110,16 @@ def export(
     Run(run).config(settings or [])
     if out.suffix.lower() != ".onnx":
         raise UserError(f"{out} is not an ONNX file's name. Give --out one such as model.onnx.")
-    predictor = _load(run, settings or [], "cpu")
-    from segaug.inference.export import export_onnx
+    with heavy_imports():
+        from segaug.inference.export import export_onnx, is_export
 
+    guard_outputs([out], "--out", is_export, Run(run).files)
+    predictor = _load(run, settings or [], "cpu")
     for note in export_onnx(predictor, out):
-        console.print(note)
-    console.print(f"Wrote {out}: uint8 RGB images (N, 3, H, W) to logits and labels.")
+        say(note)
+    bands = predictor.bands
+    takes = f"float32 (N, {bands.count}, H, W)" if bands.ranges else "uint8 RGB (N, 3, H, W)"
+    say(f"Wrote the {predictor.config.weights} weights to {out}: {takes} to logits and labels.")
 
 
 def _load(run: Path, overrides: list[str], device: str = "auto") -> "Predictor":
@@ -102,8 +128,7 @@ def _load(run: Path, overrides: list[str], device: str = "auto") -> "Predictor":
     return load(run, device, overrides)
 
 
-def _report(metrics: dict[str, Any], notes: list[str], json_file: Path | None) -> None:
-    console.print(*notes, "", sep="\n")
-    print_scores(metrics)
+def _guard_json(json_file: Path | None, dataset: "Dataset", others: Iterable[Path]) -> None:
     if json_file:
-        write_json(json_file, metrics)
+        is_scores = json_with("miou", "iou", "images")
+        guard_outputs([json_file], "--json", is_scores, chain(dataset.files, others))

@@ -1,16 +1,15 @@
 """The commands that train: `demo`, `train` and `compare`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from segaug.cli.console import ConfigAndSettings, Settings, config_from, console
+from segaug.cli.arguments import ConfigAndSettings, Settings, config_from
 from segaug.cli.imports import heavy_imports
-from segaug.cli.tables import print_scores
 from segaug.config import Config, load_config
-from segaug.run import Run
+from segaug.errors import UserError
+from segaug.terminal.console import console
 
 
 def demo(
@@ -50,8 +49,8 @@ def compare(
     """Train variants over several seeds: by default plain, CutMix, ISDA and both."""
     config = config_from(words)
     with heavy_imports():
-        from segaug.cli.differences import print_comparison
         from segaug.report.comparison import plot_comparison
+        from segaug.terminal.differences import print_comparison
         from segaug.training import comparing
 
     variants = comparing.choose_variants(config, sweep, variant or [])
@@ -64,22 +63,14 @@ def compare(
         lambda name, seed, miou: console.print(f"{name}, seed {seed}: mIoU {100 * miou:.2f}"),
     )
     print_comparison(summary)
-    plot_comparison(summary, config.out / "comparison.png")
-    console.print(f"Wrote comparison.json and comparison.png to {config.out}")
+    if summary["variants"][1:]:
+        plot_comparison(summary, config.out / "comparison.png")
+    console.print(f"Wrote the comparison to {config.out}")
+    if failed := summary["failed"]:
+        raise UserError("\n".join(f"{name} failed at {why}" for name, why in failed.items()))
 
 
 def _train(config: Config) -> None:
     with heavy_imports():
-        from segaug import training
-        from segaug.cli.progress import Display
-
-    with Display(config.train.batch_size) as display:
-        metrics = training.train(config, display)
-    if int(os.environ.get("RANK", 0)) == 0:
-        print_scores(metrics)
-        run = Run(config.out)
-        if not run.report_file.exists():
-            from segaug.report import write_report
-
-            write_report(run)
-        console.print(f"Report: {run.report_file}\nPictures: {run.pictures_file}")
+        from segaug.jobs import train_and_report
+    train_and_report(config)

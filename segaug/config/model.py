@@ -5,7 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from segaug.config.section import Location, Section, Size, as_list
+from segaug.config.section import Location, Section, Size, as_list, from_text
+
+CUSTOM = "custom"
+"""The `model.arch` of a run that trained the user's own module."""
 
 Scale = Annotated[float, Field(gt=0, le=8)]
 
@@ -19,7 +22,9 @@ class ModelConfig(Section):
     """Start from the encoder's ImageNet weights, downloaded once from Hugging Face."""
     encoder_weights: Location | None = None
     """A safetensors file to start the encoder from, in place of the download."""
-    options: dict[str, Any] = Field(default_factory=dict)
+    init: Location | None = None
+    """A run, or its `best.safetensors`, whose architecture and weights to start from."""
+    options: Annotated[dict[str, Any], BeforeValidator(from_text)] = Field(default_factory=dict)
     """Further arguments for smp, such as `decoder_channels`, or timm's `drop_path_rate`."""
     aux_weight: float = Field(0.0, ge=0)
     """The weight of an auxiliary head's loss; 0 builds none."""
@@ -28,12 +33,14 @@ class ModelConfig(Section):
 
 
 class EvalConfig(Section):
+    weights: Literal["last", "best"] = "last"
+    """Use the weights after the last step, or those with the highest validation mIoU."""
     scales: Annotated[list[Scale], BeforeValidator(as_list)] = Field([1.0], min_length=1)
-    """Average the logits at these image scales."""
+    """Average the logits at these image scales (test-time augmentation)."""
     flip: bool = False
     """Also average with the mirrored image."""
-    window: Size | None = None
-    """Slide a window of this side, or `[height, width]`. By default only huge images are split."""
+    window: Literal["auto"] | Size | None = "auto"
+    """A sliding window's side or `[height, width]`. Under `auto`, training finds if one helps."""
     overlap: float = Field(1 / 3, ge=0, le=0.9)
     """The share of a `window` that the next one covers again."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"

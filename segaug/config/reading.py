@@ -1,7 +1,7 @@
 """From YAML files, recipe names and `key=value` words to a checked config, and back."""
 
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,21 +56,41 @@ def _leaves(node: yaml.Node, limit: int) -> Iterator[yaml.Node]:
             pending += current.value
 
 
-def load_config(source: str | Path | None = None, overrides: Sequence[str] = ()) -> Config:
-    """Read a YAML file or a recipe by name, then apply `key=value` overrides."""
+def load_config(
+    source: str | Path | None = None,
+    overrides: Sequence[str] = (),
+    settings: Mapping[str, Any] | None = None,
+) -> Config:
+    """Read a YAML file or a recipe by name, then apply `key=value` overrides and `settings`."""
     if source is None:
-        return _build({}, overrides, origin=None)
+        return build_config({}, overrides, None, settings)
     path = _find(str(source))
-    return _build({"out": f"runs/{path.stem}"} | read_yaml(path), overrides, origin=path)
+    return build_config({"out": f"runs/{path.stem}"} | read_yaml(path), overrides, path, settings)
 
 
-def override(config: Config, overrides: Sequence[str]) -> Config:
-    """A copy of `config` with `key=value` overrides applied."""
-    return _build(config.model_dump(mode="json"), overrides, origin=None)
+def override(
+    config: Config, overrides: Sequence[str] = (), settings: Mapping[str, Any] | None = None
+) -> Config:
+    """A copy of `config` with `key=value` overrides and `settings` applied."""
+    return build_config(given_settings(config), overrides, None, settings)
+
+
+def given_settings(config: Config) -> dict[str, Any]:
+    """What was set and not left to a default, by keys such as `train.lr`."""
+    return _dotted(config.model_dump(exclude_unset=True))
 
 
 def to_yaml(config: Config) -> str:
-    return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+    return yaml.safe_dump(_plain(config.model_dump()), sort_keys=False, allow_unicode=True)
+
+
+def _plain(value: Any) -> Any:
+    """Unlike pydantic's JSON mode, this keeps a path whose bytes are not UTF-8."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return str(value) if isinstance(value, Path) else value
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -78,7 +98,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise UserError(
             f"{path} is larger than 1 MiB, the limit for a config. Is it the right file?"
         )
-    values = _parse(path.read_bytes(), str(path))
+    values = parse_yaml(path.read_bytes(), str(path))
     if not isinstance(values, dict):
         raise UserError(f"{path} holds no settings. Write them as 'key: value', one on a line.")
     return values
@@ -92,7 +112,7 @@ def _find(source: str) -> Path:
     raise UserError(f"{source} is neither a YAML file nor a recipe. The recipes are: {recipes}.")
 
 
-def _parse(text: bytes | str, origin: str) -> Any:
+def parse_yaml(text: bytes | str, origin: str) -> Any:
     try:
         return yaml.load(text, _TextLoader)
     except yaml.MarkedYAMLError as error:
@@ -107,35 +127,54 @@ def _parse(text: bytes | str, origin: str) -> Any:
         raise UserError(f"{origin} is nested too deeply to be a config.") from None
 
 
-def _build(written: dict[str, Any], overrides: Sequence[str], origin: Path | None) -> Config:
+def build_config(
+    written: Mapping[str, Any],
+    overrides: Sequence[str],
+    origin: Path | None,
+    settings: Mapping[str, Any] | None = None,
+) -> Config:
+    """`written`, which came from the file `origin`, under `overrides` and then `settings`."""
+    changes = _dotted(dict(map(_read_override, overrides))) | _dotted(settings or {})
+    displaced = {
+        f"data.{other}": None
+        for key, others in DISPLACES.items()
+        for other in others
+        if changes.get(f"data.{key}") is not None
+    }
     values: dict[str, Any] = {}
-    for key, value in written.items():
-        _assign(values, key, value)
-    overridden = {word.partition("=")[0].strip() for word in overrides}
-    for key, displaced in DISPLACES.items():
-        if f"data.{key}" in overridden:
-            _assign(values, "data", dict.fromkeys(displaced))
-    for word in overrides:
-        key, equals, text = word.partition("=")
-        if not equals:
-            raise UserError(f"{word} is not a setting. Write key=value, such as train.steps=1000.")
-        # Only lists and tables go through YAML: a path may hold '#' or ': '.
-        _assign(values, key.strip(), _parse(text, key) if text.startswith(("[", "{")) else text)
+    for layer in (_dotted(written), displaced, changes):
+        for key, value in layer.items():
+            _assign(values, key, value)
     try:
         return Config.model_validate(values)
     except ValidationError as error:
-        raise UserError(_explain(error, origin, overridden)) from None
+        raise UserError(_explain(error, origin, set(changes))) from None
+
+
+def _read_override(word: str) -> tuple[str, Any]:
+    key, equals, text = word.partition("=")
+    if not equals:
+        raise UserError(f"{word} is not a setting. Write key=value, such as train.steps=1000.")
+    # Only lists and tables go through YAML: a path may hold '#' or ': '.
+    return key.strip(), parse_yaml(text, key) if text.startswith(("[", "{")) else text
+
+
+def _dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """`{"train": {"lr": 1}}` as `{"train.lr": 1}`."""
+    dotted = {}
+    for key, value in settings.items():
+        if "." in key or not isinstance(value, Mapping):
+            dotted[key] = value
+        else:
+            dotted |= {f"{key}.{name}": inner for name, inner in value.items()}
+    return dotted
 
 
 def _assign(values: dict[str, Any], key: str, value: Any) -> None:
     *parents, name = key.split(".")
-    if not parents and isinstance(value, dict) and value:
-        for inner_key, inner_value in value.items():
-            _assign(values, f"{key}.{inner_key}", inner_value)
-        return
     for parent in parents:
-        if not isinstance(values.get(parent), dict):
-            values[parent] = {}
+        inner = values.get(parent)
+        values[parent] = dict(inner) if isinstance(inner, dict) else {}
         values = values[parent]
     values[name] = value
 

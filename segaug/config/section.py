@@ -42,6 +42,21 @@ def as_pair(value: Any) -> Any:
     return items * 2 if isinstance(items, list) and len(items) == 1 else items
 
 
+def from_text(value: Any) -> Any:
+    """Type a config's text where no schema of ours does: in the arguments for other libraries."""
+    if isinstance(value, list | tuple):
+        return [from_text(item) for item in value]
+    if isinstance(value, dict):
+        return {key: from_text(item) for key, item in value.items()}
+    if not isinstance(value, str):
+        return value
+    if "," in value:
+        return from_text(value.split(","))
+    if re.fullmatch(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*", value):
+        return int(value) if value.strip(" +-").isdecimal() else float(value)
+    return {"true": True, "false": False, "none": None, "null": None}.get(value.lower(), value)
+
+
 Location = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, le=1)]

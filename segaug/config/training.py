@@ -1,10 +1,13 @@
 """The training loop, its loss and its augmentation."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, field_validator
 
-from segaug.config.section import Positive, Section, Share, Size, as_list, as_pair
+from segaug.config.section import Positive, Section, Share, Size, as_list, as_pair, from_text
+
+Transform = str | dict[str, dict[str, Any] | list[Any] | None]
+"""An albumentations transform: its name, or its name with its arguments."""
 
 
 class TrainConfig(Section):
@@ -22,14 +25,24 @@ class TrainConfig(Section):
     """Mirror half of the samples."""
     color_jitter: Share = 0.0
     """How far brightness, contrast and saturation vary; 0 is off."""
+    augment: list[Transform] = Field(default_factory=list)
+    """albumentations transforms by name: `[VerticalFlip, {Affine: {rotate: [-15, 15]}}]`."""
     optimizer: Literal["adamw", "sgd"] = "adamw"
     """SGD has momentum 0.9."""
     lr: Positive = 1e-3
     """The peak learning rate."""
     encoder_lr_scale: NonNegativeFloat = 1.0
     """The encoder learns at this multiple of `lr`."""
+    layer_decay: float = Field(1.0, gt=0, le=1)
+    """Each of the encoder's layers learns at this multiple of the next one's rate."""
     weight_decay: NonNegativeFloat = 0.01
     """Decoupled under AdamW."""
+    decay_norms: bool = False
+    """Apply weight decay to norms and biases too."""
+    clip_grad: Positive | None = None
+    """Clip the norm of all gradients to this."""
+    ema: float = Field(0.0, ge=0, lt=1)
+    """Validate and keep an EMA (moving average) of the weights with this decay; 0 is off."""
     warmup: float = Field(0.05, ge=0, lt=1)
     """The share of the steps over which the learning rate rises."""
     decay_power: NonNegativeFloat = 0.9
@@ -44,6 +57,12 @@ class TrainConfig(Section):
     """Steps between validations. By default a quarter of the run."""
     checkpoint_every: int = Field(500, ge=1)
     """Steps between checkpoints."""
+
+    @field_validator("augment", mode="before")
+    @classmethod
+    def _typed(cls, transforms: Any) -> Any:
+        listed = [transforms] if isinstance(transforms, dict) else as_list(transforms)
+        return [] if from_text(transforms) in (None, "") else from_text(listed)
 
     @field_validator("scale")
     @classmethod
@@ -77,8 +96,10 @@ class LossConfig(Section):
     """`auto` is each class's pixel share to the power `-weight_power`; or a list; or `none`."""
     weight_power: NonNegativeFloat = 0.25
     """See `class_weights`."""
+    dice: NonNegativeFloat = 0.0
+    """The weight of a soft Dice term, beside cross-entropy or ISDA."""
     hard_pixels: float | None = Field(None, gt=0, le=1)
-    """Learn only from pixels whose true class has at most this probability (the paper: 0.7)."""
+    """OHEM: learn only from pixels whose true class has at most this probability, say 0.7."""
     hard_pixels_min: int = Field(100_000, ge=1)
     """But from at least this many of the hardest pixels in each pass."""
 
@@ -91,7 +112,7 @@ class SemiConfig(Section):
     confidence: Share = 0.0
     """A pseudo-label counts from this probability up."""
     teacher_decay: float = Field(0.99, ge=0, lt=1)
-    """The teacher is a moving average of the model with this decay; at 0 it is the model."""
+    """The teacher is an EMA of the model with this decay; at 0 it is the model."""
     mix: Literal["none", "cutmix", "classmix"] = "classmix"
     """How unlabelled images and their pseudo-labels are mixed."""
     p: Share = 1.0

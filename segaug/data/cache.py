@@ -8,9 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from segaug.data.bands import read_image
 from segaug.data.dataset import Dataset
-from segaug.data.listing import stamp
 from segaug.data.sample import Sample
 from segaug.errors import UserError
 from segaug.files import atomic_write
@@ -20,34 +18,28 @@ class DecodedCache:
     """Reads through `folder`, or straight from the files if that is None."""
 
     def __init__(self, dataset: Dataset, folder: Path | None) -> None:
-        self._dataset, self._folder = dataset, folder
-        classes = dataset.classes
-        self._mapping = _digest(f"{classes.label_of} {classes.threshold} {dataset.category_labels}")
+        self.dataset, self._folder = dataset, folder
 
     def image(self, sample: Sample, rows: int | None = None) -> np.ndarray:
-        """As `read_image`, but the array may be read-only."""
+        """As `Dataset.read_image`, but the array may be read-only."""
         if self._folder is None:
-            return read_image(sample.image, rows)
-        return self._through(
-            f"image {sample.image}", sample.image, lambda: read_image(sample.image)
-        )
+            return self.dataset.read_image(sample, rows)
+        return self._through(self._folder, "image", sample, self.dataset.read_image)
 
     def labels(self, sample: Sample) -> np.ndarray:
         """As `Dataset.read_labels`, but the array may be read-only."""
-        return self._through(
-            f"labels {sample.image} {sample.mask} {self._mapping}",
-            sample.required_mask(),
-            lambda: self._dataset.read_labels(sample),
-        )
-
-    def _through(self, identity: str, source: Path, decode: Callable[[], np.ndarray]) -> np.ndarray:
         if self._folder is None:
-            return decode()
-        name = _digest(identity)
-        path = self._folder / name[:2] / f"{name}-{_digest(stamp(source))}.npy"
+            return self.dataset.read_labels(sample)
+        return self._through(self._folder, "labels", sample, self.dataset.read_labels)
+
+    def _through(
+        self, folder: Path, kind: str, sample: Sample, decode: Callable[[Sample], np.ndarray]
+    ) -> np.ndarray:
+        name = _digest(f"{kind} {sample.image} {sample.page} {sample.mask} {self.dataset.reading}")
+        path = folder / name[:2] / f"{name}-{_digest(self.dataset.cache_key(sample))}.npy"
         with suppress(OSError, ValueError, EOFError):  # Missing or cut short: written again below.
             return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
-        array = decode()
+        array = decode(sample)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             for outdated in set(path.parent.glob(f"{name}-*.npy")) - {path}:
@@ -56,8 +48,8 @@ class DecodedCache:
                 np.save(file, array, allow_pickle=False)
         except OSError as error:
             raise UserError(
-                f"data.cache: cannot write to {self._folder} ({error}). "
-                "Give a folder with room for 4 bytes a pixel, or data.cache=none."
+                f"data.cache: cannot write to {folder} ({error}). "
+                "Give a folder with room for the decoded images, or data.cache=none."
             ) from None
         return array
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from segaug.config.data import as_raw_value
-from segaug.config.reading import _parse as parse_yaml
+from segaug.config.reading import parse_yaml
 from segaug.data.io import read_text
 from segaug.errors import UserError
 

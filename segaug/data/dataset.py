@@ -104,7 +104,7 @@ class Dataset:
 
     def cache_key(self, sample: Sample) -> str:
         """Text that changes whenever the sample's decoded image or labels would."""
-        return f"{image_stamp(sample)} {labels_stamp(sample)} {self._reading}"
+        return f"{image_stamp(sample)} {labels_stamp(sample)} {self.reading}"
 
     def read_image(self, sample: Sample, rows: int | None = None) -> np.ndarray:
         """(H, W, bands), as `Bands.read` gives it."""
@@ -129,7 +129,8 @@ class Dataset:
         return image, labels
 
     @cached_property
-    def _reading(self) -> str:
+    def reading(self) -> str:
+        """Text that changes with the class table and the bands."""
         return digest([self.classes.as_settings(), self.category_labels, self.bands])
 
 

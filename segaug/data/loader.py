@@ -1,162 +1,115 @@
 """Training batches. Sample k of step s depends on the seed, s and k, and on nothing else."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
 
-from segaug.config import Config, TrainConfig
+from segaug.data.augmentation import Augmentation
 from segaug.data.cache import DecodedCache
-from segaug.data.check import Survey
-from segaug.data.dataset import Dataset, size_mismatch
+from segaug.data.dataset import size_mismatch
 from segaug.data.sample import Sample
-from segaug.data.transforms import Recolor, Window
-from segaug.data.workers import empty_batch, in_workers
+from segaug.data.transforms import RandomCrop
+from segaug.data.workers import empty_batch
 from segaug.errors import UserError
 
 
 class Batch(NamedTuple):
     images: torch.Tensor
-    """(N, 3, H, W) uint8, channels last."""
+    """(N, K, H, W) on a scale of 0 to 255, channels last: uint8 for ordinary RGB, else float32."""
     labels: torch.Tensor
     """(N, H, W) uint8 or int16; padding is ignored."""
 
 
 class UnlabelledBatch(NamedTuple):
     weak: torch.Tensor
-    """(N, 3, H, W) uint8, channels last."""
+    """As `Batch.images`."""
     strong: torch.Tensor
     """The same crops with heavy changes of colour."""
     valid: torch.Tensor
     """(N, H, W) bool, False on padding."""
 
 
-def choose_crop(train: TrainConfig, survey: Survey) -> tuple[int, int]:
-    """`train.crop`, or the typical image size in multiples of 32, from 64 to 512."""
-    if train.crop is None:
-        height, width = (min(512, max(64, 32 * round(side / 32))) for side in survey.typical_size)
-        return height, width
-    (height, width), largest, scale = train.crop, survey.largest_size, train.scale[1]
-    filled = min(height, largest[0] * scale) * min(width, largest[1] * scale)
-    if 4 * filled < height * width:
-        raise UserError(
-            f"train.crop is {height}×{width} (height×width), but the largest training image is "
-            f"{largest[0]}×{largest[1]}: even at scale {scale:g} a crop would be mostly padding. "
-            "Lower train.crop, or raise train.scale."
-        )
-    return height, width
+class Sharding(NamedTuple):
+    """Which samples of each batch are this rank's."""
+
+    seed: int
+    batch_size: int
+    rank: int = 0
+    ranks: int = 1
+
+    @property
+    def places(self) -> range:
+        share = self.batch_size // self.ranks
+        return range(self.rank * share, (self.rank + 1) * share)
 
 
-def training_batches(
-    dataset: Dataset,
-    config: Config,
-    *,
-    start_step: int = 0,
-    rank: int = 0,
-    world_size: int = 1,
-    workers: int = 0,
-    pin_memory: bool = False,
-) -> Generator[Batch, None, None]:
-    """This rank's part of the batches from `start_step` on. `close()` ends the workers."""
-    batches = _Labelled(dataset, dataset.split("train"), config, rank, world_size)
-    return in_workers(batches.make, range(start_step, config.train.steps), workers, pin_memory)
-
-
-def unlabelled_batches(
-    dataset: Dataset,
-    config: Config,
-    *,
-    start_step: int = 0,
-    rank: int = 0,
-    world_size: int = 1,
-    workers: int = 0,
-    pin_memory: bool = False,
-) -> Generator[UnlabelledBatch, None, None]:
-    """As `training_batches`, over `dataset.unlabelled`."""
-    if not dataset.unlabelled:
-        raise UserError(
-            "There are no unlabelled images. Set data.unlabelled or data.labelled_share."
-        )
-    batches = _Unlabelled(dataset, dataset.unlabelled, config, rank, world_size)
-    return in_workers(batches.make, range(start_step, config.train.steps), workers, pin_memory)
-
-
+@dataclass
 class _Stream:
     """Shuffled epochs laid end to end, so that no batch is ever left over."""
 
-    number: int
+    number: ClassVar[int]
     """Keeps the random numbers of the two streams apart."""
-
-    def __init__(
-        self, dataset: Dataset, samples: Sequence[Sample], config: Config, rank: int, ranks: int
-    ) -> None:
-        train = config.train
-        if train.crop is None:
-            raise ValueError("train.crop must be set; choose_crop gives the default")
-        if train.batch_size % ranks:
-            raise UserError(
-                f"train.batch_size={train.batch_size} must be a multiple of {ranks} ranks."
-            )
-        self.samples, self.train, self.seed, self.crop = samples, train, config.seed, train.crop
-        self.shape = (train.batch_size // ranks, *train.crop)
-        self.first = rank * self.shape[0]
-        self.files = DecodedCache(dataset, config.data.cache)
-        self.classes = dataset.classes
-        self.recolor = self.photometric()
-
-    def photometric(self) -> Recolor:
-        return Recolor.jitter(self.train.color_jitter)
+    files: DecodedCache
+    samples: Sequence[Sample]
+    crop: RandomCrop
+    augment: Augmentation
+    sharding: Sharding
 
     def draws(self, step: int) -> Iterator[tuple[Sample, np.random.Generator]]:
-        for k in range(self.first, self.first + self.shape[0]):
-            epoch, place = divmod(step * self.train.batch_size + k, len(self.samples))
-            order = _shuffled(len(self.samples), self.seed, self.number, epoch)
-            yield (
-                self.samples[order[place]],
-                np.random.default_rng([self.seed, self.number, 1, step, k]),
-            )
+        seed = self.sharding.seed
+        for k in self.sharding.places:
+            epoch, place = divmod(step * self.sharding.batch_size + k, len(self.samples))
+            order = _shuffled(len(self.samples), seed, self.number, epoch)
+            yield self.samples[order[place]], np.random.default_rng([seed, self.number, 1, step, k])
 
-    def window(self, rng: np.random.Generator, size: tuple[int, ...]) -> Window:
-        return Window.draw(rng, size, self.crop, self.train.scale, self.train.flip)
+    def empty(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """Room for images (N, H, W, K) and labels (N, H, W)."""
+        shape, dataset = (len(self.sharding.places), *self.crop.size), self.files.dataset
+        pixel_type = torch.float32 if dataset.bands.ranges else torch.uint8
+        return (
+            empty_batch((*shape, dataset.bands.count), pixel_type),
+            empty_batch(shape, getattr(torch, dataset.classes.dtype.name)),
+        )
 
 
-class _Labelled(_Stream):
+class LabelledBatches(_Stream):
     number = 0
 
     def make(self, step: int) -> Batch:
-        images = empty_batch((*self.shape, 3), torch.uint8)
-        labels = empty_batch(self.shape, getattr(torch, self.classes.dtype.name))
+        (images, labels), ignored = self.empty(), self.files.dataset.classes.ignore_index
         for k, (sample, rng) in enumerate(self.draws(step)):
             truth = self.files.labels(sample)
-            window, crop = self.window(rng, truth.shape), images.numpy()[k]
+            window = self.crop.draw(rng, truth.shape)
             image = self.files.image(sample, rows=window.source[0].stop)
             if image.shape[:2] != truth.shape:
                 raise UserError(size_mismatch(sample, image.shape, truth.shape))
-            window.cut_image(image, crop)
-            window.cut_labels(truth, labels.numpy()[k], self.classes.ignore_index)
-            self.recolor.apply(crop[window.target], rng)
+            window.cut_image(image, images.numpy()[k])
+            window.cut_labels(truth, labels.numpy()[k], ignored)
+            self.augment.apply(images.numpy()[k], labels.numpy()[k], window.target, rng)
         return Batch(images.permute(0, 3, 1, 2), labels)
 
 
-class _Unlabelled(_Stream):
+@dataclass
+class UnlabelledBatches(_Stream):
     number = 1
-
-    def photometric(self) -> Recolor:
-        return Recolor.strong()
+    strong: Augmentation
 
     def make(self, step: int) -> UnlabelledBatch:
-        weak, strong = (empty_batch((*self.shape, 3), torch.uint8) for _ in range(2))
-        valid = empty_batch(self.shape, torch.bool).zero_()
+        (weak, labels), (strong, _) = self.empty(), self.empty()
+        labels.fill_(self.files.dataset.classes.ignore_index)
         for k, (sample, rng) in enumerate(self.draws(step)):
-            image = self.files.image(sample)
-            window = self.window(rng, image.shape)
+            image, marks = self.files.image(sample), labels.numpy()[k]
+            window = self.crop.draw(rng, image.shape)
             window.cut_image(image, weak.numpy()[k])
+            marks[window.target] = 0
+            filled = self.augment.apply(weak.numpy()[k], marks, window.target, rng)
             strong.numpy()[k] = weak.numpy()[k]
-            self.recolor.apply(strong.numpy()[k][window.target], rng)
-            valid.numpy()[k][window.target] = True
-        return UnlabelledBatch(weak.permute(0, 3, 1, 2), strong.permute(0, 3, 1, 2), valid)
+            self.strong.apply(strong.numpy()[k], marks, filled, rng)
+        return UnlabelledBatch(weak.permute(0, 3, 1, 2), strong.permute(0, 3, 1, 2), labels == 0)
 
 
 @lru_cache(maxsize=4)

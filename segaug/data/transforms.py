@@ -1,22 +1,67 @@
-"""Random scale, crop and flip as one resize of a source window; and changes of colour."""
+"""Random scale, crop and flip, as one resize of a window of the source."""
 
-import os
-import random
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import cv2
 import numpy as np
 
-PADDING_COLOR = (124, 116, 104)  # ImageNet's mean, which normalises to 0.
+from segaug.errors import UserError
+
+Size = tuple[int, int]
+Place = tuple[slice, slice]
+
+
+def padding_color(bands: int) -> tuple[int, ...]:
+    """ImageNet's mean, which normalises to 0."""
+    return (124, 116, 104) if bands == 3 else (114,) * bands
+
+
+def resized(size: Size, longer_side: int | None, larger: Callable[[Any, Any], Any] = max) -> Size:
+    """A (height, width) under `data.size`. An exported graph brings its own `larger`."""
+    if longer_side is None:
+        return size
+    longer = larger(*size)
+    height, width = (larger((side * longer_side + longer // 2) // longer, 1) for side in size)
+    return height, width
+
+
+def choose_crop(crop: Size | None, scale: float, typical: Size, largest: Size) -> Size:
+    """`crop`, if images at `scale` can fill it; or the typical size in 32s, from 64 to 512."""
+    if crop is None:
+        height, width = (min(512, max(64, 32 * round(side / 32))) for side in typical)
+        return height, width
+    height, width = crop
+    if 4 * min(height, largest[0] * scale) * min(width, largest[1] * scale) < height * width:
+        raise UserError(
+            f"train.crop is {height}×{width} (height×width), but the largest training image is "
+            f"{largest[0]}×{largest[1]}: even at scale {scale:g} a crop would be mostly padding. "
+            "Lower train.crop, or raise train.scale."
+        )
+    return crop
+
+
+@dataclass(frozen=True)
+class RandomCrop:
+    size: Size
+    scales: tuple[float, float]
+    flip: bool
+    longer_side: int | None = None
+    """`scales` apply to the image as if it had been resized to this."""
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> "Window":
+        base = self.longer_side / max(shape[:2]) if self.longer_side else 1
+        scales = base * self.scales[0], base * self.scales[1]
+        return Window.draw(rng, shape, self.size, scales, self.flip)
 
 
 @dataclass(frozen=True)
 class Window:
     """A part of the source, and the part of the crop that it fills. The rest is padding."""
 
-    source: tuple[slice, slice]
-    target: tuple[slice, slice]
+    source: Place
+    target: Place
     flip: bool
 
     @classmethod
@@ -33,14 +78,14 @@ class Window:
         return cls((rows[0], columns[0]), (rows[1], columns[1]), flip and rng.random() < 0.5)
 
     def cut_image(self, image: np.ndarray, out: np.ndarray) -> None:
-        """Fill the (h, w, 3) crop `out` from an (H, W, 3) image."""
+        """Fill the (h, w, K) crop `out` from an (H, W, K) image."""
         part = image[self.source]
         height, width = out[self.target].shape[:2]
         # Bilinear sampling skips pixels below half size. Halving first is faster than INTER_AREA.
         while part.shape[0] > 2 * height + 1 or part.shape[1] > 2 * width + 1:
             half = max(width, (part.shape[1] + 1) // 2), max(height, (part.shape[0] + 1) // 2)
             part = cv2.resize(part, half, interpolation=cv2.INTER_LINEAR)
-        self._place(part, out, cv2.INTER_LINEAR, PADDING_COLOR)
+        self._place(part, out, cv2.INTER_LINEAR, padding_color(out.shape[2]))
 
     def cut_labels(self, labels: np.ndarray, out: np.ndarray, ignore_index: int) -> None:
         """Fill the (h, w) crop `out` from (H, W) labels."""
@@ -63,44 +108,3 @@ def _span(rng: np.random.Generator, length: int, crop: int, scale: float) -> tup
     taken = min(length, max(1, round(crop / scale)))
     start, offset = int(rng.integers(length - taken + 1)), int(rng.integers(crop - filled + 1))
     return slice(start, start + taken), slice(offset, offset + filled)
-
-
-class Recolor:
-    """Photometric transforms whose randomness comes only from the generator that they are given."""
-
-    def __init__(self, transforms: list[Any]) -> None:
-        self._transforms = transforms
-
-    @classmethod
-    def jitter(cls, amount: float) -> "Recolor":
-        if amount == 0:
-            return cls([])
-        return cls([_albumentations().ColorJitter(amount, amount, amount, hue=0, p=1)])
-
-    @classmethod
-    def strong(cls) -> "Recolor":
-        """UniMatch's strong view (Yang et al., 2023)."""
-        library = _albumentations()
-        return cls(
-            [
-                library.ColorJitter(0.5, 0.5, 0.5, hue=0.25, p=0.8),
-                library.ToGray(p=0.2),
-                library.GaussianBlur(blur_limit=0, sigma_limit=(0.1, 2.0), p=0.5),
-            ]
-        )
-
-    def apply(self, image: np.ndarray, rng: np.random.Generator) -> None:
-        """Change an (h, w, 3) uint8 image in place."""
-        result = image
-        for transform in self._transforms:
-            transform.set_random_state(rng, random.Random(int(rng.integers(2**63))))
-            result = transform(image=np.ascontiguousarray(result))["image"]
-        if result is not image:
-            image[...] = result
-
-
-def _albumentations() -> Any:
-    os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Its import would otherwise call a server.
-    import albumentations
-
-    return albumentations

@@ -1,7 +1,6 @@
 """Making batches in other processes, which outlast a signal to the job but never their parent."""
 
 import gc
-import math
 import os
 import signal
 import sys
@@ -52,13 +51,12 @@ def empty_batch(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
     if get_worker_info() is None:
         return torch.empty(shape, dtype=dtype)
     try:
-        storage = torch.UntypedStorage._new_shared(math.prod(shape) * dtype.itemsize)
+        return torch.empty(shape, dtype=dtype).share_memory_()
     except RuntimeError as error:
         raise UserError(
             f"There is too little shared memory for the loader ({error}). Lower train.workers, "
             "or enlarge /dev/shm (in Docker, with --shm-size)."
         ) from None
-    return torch.empty(0, dtype=dtype).set_(storage).view(shape)
 
 
 class _Steps(Dataset[Any]):

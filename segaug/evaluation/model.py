@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from segaug.data import Dataset, Sample
-from segaug.errors import UserError
+from segaug.errors import Stopped, UserError
 from segaug.evaluation.counting import Stretches
 from segaug.evaluation.scores import Scores
 from segaug.evaluation.truth import Truth
@@ -38,18 +38,18 @@ def evaluate_model(
     if not (dist.is_available() and dist.is_initialized()):
         return truth.checked(_score_share(predictor, truth, slice(None), progress))
 
-    own: Scores | UserError
+    own: Scores | Exception
     try:
         own = _score_share(
             predictor, truth, slice(dist.get_rank(), None, dist.get_world_size()), progress
         )
-    except UserError as error:
+    except (UserError, Stopped, MemoryError, RuntimeError) as error:
         own = error  # Raised only here, it would leave the other ranks waiting.
     shares: list[Any] = [None] * dist.get_world_size()
     dist.all_gather_object(shares, own)
     scores = Scores(dataset.classes)
     for share in shares:
-        if isinstance(share, UserError):
+        if isinstance(share, Exception):
             raise share
         scores.merge(share)
     return truth.checked(scores)
@@ -64,7 +64,7 @@ def _score_share(
 
     samples, scores = truth.samples[share], Scores(truth.dataset.classes)
     for sample, (image, labels, instances) in zip(samples, in_threads(read, samples), strict=True):
-        scores.add(sample.name, Stretches.of(labels, predictor.predict(image), *instances))
+        scores.add(sample.name, Stretches.of(labels, *predictor.label([image]), *instances))
         if progress:
             progress()
     return scores

@@ -1,26 +1,32 @@
 """A model with everything it takes to label an image."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import groupby, islice
 from pathlib import Path
+from typing import Any, overload
 
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from segaug.config import EvalConfig
-from segaug.data import ClassMap, read_image
+from segaug.config.model import CUSTOM
+from segaug.data import Bands, ClassMap
+from segaug.data.in_memory import pixels_of
 from segaug.devices import autocast, choose_device, choose_precision
 from segaug.errors import UserError
-from segaug.inference.sampling import best_class
-from segaug.inference.strips import Strips
-from segaug.models import Segmenter, build_model, load_weights
+from segaug.inference.sampling import best_class, resize
+from segaug.inference.strips import BATCH_PIXELS, Strips
+from segaug.models import Segmenter, build_model, load_weights, wrap_module
 from segaug.models.segmenter import evaluating
+from segaug.models.weights import facts_of
 from segaug.run import Run
+from segaug.threads import in_threads
 
-ImageLike = np.ndarray | Image.Image | str | os.PathLike[str]
+ImageLike = np.ndarray | Tensor | Image.Image | str | os.PathLike[str]
 
 # Full-size logits exist for one band of rows at a time. On a CPU a band stays in the cache.
 BAND_VALUES = {"cuda": 2**26, "cpu": 2**20}
@@ -32,45 +38,100 @@ class Predictor:
     It shares `model`, and leaves its weights, its mode and torch's random state as they were.
     """
 
+    run: Run | None = None
+    """Where it was loaded from."""
+    metrics: dict[str, Any] | None = None
+    """That run's final validation scores."""
+
     def __init__(
-        self, model: Segmenter, classes: ClassMap, config: EvalConfig, device: torch.device | str
+        self,
+        model: Segmenter,
+        classes: ClassMap,
+        config: EvalConfig,
+        device: torch.device | str,
+        bands: Bands | None = None,
+        size: int | None = None,
     ) -> None:
         self.device = torch.device(device)
         self.model = model.to(self.device)
-        self.classes = classes
-        self.config = config.model_copy(update={"window": config.window or model.geometry.fixed})
+        self.classes, self.bands, self.size = classes, bands or Bands(), size
+        window = None if config.window == "auto" else config.window
+        self.config = config.model_copy(update={"window": window or model.geometry.fixed})
         self.precision = choose_precision(config.precision, self.device)
 
-    def predict(self, image: ImageLike) -> np.ndarray:
-        """Class indices (H, W) for a file, a PIL image or an RGB array (H, W, 3) of uint8."""
-        pixels = self._to_device(image)
-        dtype = torch.uint8 if len(self.classes) <= 255 else torch.int16
-        with self._inferring():
-            labels = pixels.new_empty(pixels.shape[:2], dtype=dtype)
-            for rows, band in self._bands(pixels):
-                labels[rows] = best_class(band)
-        return labels.cpu().numpy()
+    @overload
+    def predict(self, images: ImageLike) -> np.ndarray: ...
+    @overload
+    def predict(self, images: list[Any] | tuple[Any, ...]) -> list[np.ndarray]: ...
+    def predict(self, images: Any) -> Any:
+        """Class indices (H, W) for an image, or a list of them for a list, which runs in batches.
+
+        An image is a file, a PIL image, an array (H, W, K) or a tensor (K, H, W). A TIFF stack
+        gives (pages, H, W).
+        """
+        if isinstance(images, list | tuple):
+            counts = [self._page_count(image) for image in images]
+            pages = [
+                (it, k if n > 1 else None)
+                for it, n in zip(images, counts, strict=True)
+                for k in range(n)
+            ]
+            labels = self.stream(in_threads(lambda page: self._read(*page), pages))
+            return [np.stack(list(islice(labels, n))) if n > 1 else next(labels) for n in counts]
+        if self._page_count(images) > 1:
+            return self.predict([images])[0]
+        return self.label([self._read(images)])[0]
 
     __call__ = predict
 
     def logits(self, image: ImageLike) -> np.ndarray:
         """The float32 logits (C, H, W) whose largest `predict` picks."""
-        pixels = self._to_device(image)
-        logits = np.empty((len(self.classes), *pixels.shape[:2]), np.float32)
+        pixels = self._to_device([self._read(image)])
+        logits = np.empty((len(self.classes), *pixels.shape[1:3]), np.float32)
         with self._inferring():
             for rows, band in self._bands(pixels):
                 logits[:, rows] = band.transpose(0, 1).cpu().numpy()
         return logits
 
+    def probabilities(self, image: ImageLike) -> np.ndarray:
+        """The softmax of `logits`: float32 (C, H, W), which sums to 1 over the classes."""
+        logits = torch.from_numpy(self.logits(image))
+        return logits.sub_(logits.amax(0)).exp_().div_(logits.sum(0)).numpy()
+
+    def label(self, images: Iterable[np.ndarray]) -> list[np.ndarray]:
+        """Class indices (H, W) for each image (H, W, K) that `bands` has read or converted."""
+        return list(self.stream(images))
+
+    def stream(self, images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """As `label`, one at a time. Neighbours of one size share a batch."""
+        for (height, width, _), alike in groupby(images, key=np.shape):
+            scale = max(self.config.scales) * (self.size / max(height, width) if self.size else 1)
+            pixels = height * width * max(scale**2, 1) * max(len(self.classes) / 32, 1)
+            count = max(int(BATCH_PIXELS[self.device.type] / pixels), 1)
+            while batch := list(islice(alike, count)):
+                yield from self._label_batch(self._to_device(batch))
+
+    def _label_batch(self, pixels: Tensor) -> np.ndarray:
+        with self._inferring():
+            labels = pixels.new_empty(
+                pixels.shape[:3], dtype=getattr(torch, self.classes.dtype.name)
+            )
+            for rows, band in self._bands(pixels):
+                best = best_class(band.view(-1, len(self.classes), band.shape[2]))
+                labels[:, rows] = best.view(len(band), len(pixels), -1).transpose(0, 1)
+        return labels.cpu().numpy()
+
     def _bands(self, pixels: Tensor) -> Iterator[tuple[slice, Tensor]]:
-        """The logits (rows, C, W), averaged over all views, from the top down."""
-        height, width, _ = pixels.shape
+        """The logits (rows, N·C, W) of images (N, H, W, K), averaged over all views, top down."""
+        count, height, width, _ = pixels.shape
+        seen = resize(pixels.movedim(3, 1), self.size).movedim(1, 3)
         scales = [
-            Strips(self.model, self._network, pixels, scale, self.config)
+            Strips(self.model, self._network, seen, (height, width), scale, self.config)
             for scale in self.config.scales
         ]
-        step = min(max(BAND_VALUES[self.device.type] // (len(self.classes) * width), 8), 256)
-        buffer = torch.empty(step, len(self.classes), width, device=self.device)
+        channels = count * len(self.classes)
+        step = min(max(BAND_VALUES[self.device.type] // (channels * width), 8), 256, height)
+        buffer = torch.empty(step, channels, width, device=self.device)
         for top in range(0, height, step):
             band = buffer[: height - top].zero_()
             for strips in scales:
@@ -92,29 +153,51 @@ class Predictor:
         finally:
             torch.backends.cudnn.benchmark = autotuning
 
-    def _to_device(self, image: ImageLike) -> Tensor:
-        if isinstance(image, str | os.PathLike):
-            image = read_image(Path(image))
-        pixels = np.asarray(image.convert("RGB") if isinstance(image, Image.Image) else image)
-        if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
-            raise UserError(
-                f"The image is {pixels.dtype} of shape {pixels.shape}. "
-                "Give one RGB image as uint8 (H, W, 3), or a file's path."
-            )
-        return torch.from_numpy(np.require(pixels, requirements=["C", "W"])).to(self.device)
+    def _page_count(self, image: ImageLike) -> int:
+        return self.bands.page_count(Path(image)) if isinstance(image, str | os.PathLike) else 1
+
+    def _read(self, image: ImageLike, page: int | None = None) -> np.ndarray:
+        if not isinstance(image, str | os.PathLike):
+            return pixels_of(image, self.bands)
+        if page is None and self._page_count(image) > 1:
+            raise UserError(f"{image} is a stack. Give one of its pages, as an array.")
+        return self.bands.read(Path(image), page)
+
+    def _to_device(self, images: list[np.ndarray]) -> Tensor:
+        pixels = np.stack(images) if images[1:] else np.require(images[0], None, ["C", "W"])[None]
+        return torch.from_numpy(pixels).to(self.device)
 
 
 def load(
-    run: str | os.PathLike[str], device: str = "auto", overrides: Sequence[str] = ()
+    run: str | os.PathLike[str],
+    device: str = "auto",
+    overrides: Sequence[str] = (),
+    model: nn.Module | None = None,
 ) -> Predictor:
-    """A trained run, ready to predict. `overrides` are settings such as `"eval.flip=true"`."""
+    """A trained run, ready to predict. `overrides` are settings such as `"eval.flip=true"`.
+
+    A run of your own module needs that module again as `model`, and loads its weights into it.
+    """
     folder = Run(Path(run).expanduser())
-    config = folder.config([f"device={device}", *overrides])
+    config, trained = folder.config([f"device={device}", *overrides]), folder.config()
     target = choose_device(config.device)
-    # The classes are the run's, whatever data the overrides name.
-    classes = ClassMap.from_config(folder.config().data)
+    # The classes and bands are the run's, whatever data the overrides name.
+    classes, bands = ClassMap.from_config(trained.data), Bands.from_config(trained.data)
     with torch.random.fork_rng(devices=[]):
-        model = build_model(config.model, len(classes), pretrained=False)
-    load_weights(model, folder.weights_file)
-    model.eval().to(memory_format=torch.channels_last)
-    return Predictor(model, classes, config.eval, target)
+        if model is None:
+            segmenter = build_model(config.model, len(classes), False, bands.count)
+        elif config.model.arch == CUSTOM:
+            segmenter = wrap_module(model, config.model, len(classes), bands.count)
+        else:
+            raise UserError(
+                f"{folder.folder} builds its own {config.model.arch}. Leave model= out."
+            )
+    weights = folder.weights(config.eval.weights)
+    load_weights(segmenter, weights)
+    settings = config.eval
+    if settings.window == "auto":
+        settings = EvalConfig(**dict(settings) | {"window": facts_of(weights).get("window")})
+    segmenter.eval().place_on(target)
+    predictor = Predictor(segmenter, classes, settings, target, bands, config.data.size)
+    predictor.run, predictor.metrics = folder, folder.metrics()
+    return predictor

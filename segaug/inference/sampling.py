@@ -3,7 +3,11 @@
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+
+from segaug.data.transforms import resized
+from segaug.ops.bilinear import source_coordinates
 
 
 @dataclass(frozen=True)
@@ -17,11 +21,7 @@ class Taps:
     @classmethod
     def at(cls, centres: Tensor, extent: int, count: int, align_corners: bool = False) -> "Taps":
         """Taps at `centres`, into `count` samples that cover `extent` pixels."""
-        if align_corners:
-            positions = (centres - 0.5) * (count - 1) / max(extent - 1, 1)
-        else:
-            positions = centres * count / extent - 0.5
-        positions = positions.clamp(0, count - 1)
+        positions = source_coordinates(centres, extent, count, align_corners)
         low = positions.long()
         return cls(low, positions.ceil().long(), (positions - low).float())
 
@@ -42,6 +42,16 @@ class Taps:
         first, last = int(self.low.min()), int(self.high.max())
         distances = (self.low - first + self.share)[:, None] - torch.arange(last - first + 1)
         return slice(first, last + 1), (1 - distances.abs()).clamp_(min=0)
+
+
+def resize(images: Tensor, longer_side: int | None) -> Tensor:
+    """Images (N, K, H, W) under `data.size`. Shrinking averages, so any size gives the same."""
+    if longer_side is None:
+        return images
+    size = resized((images.shape[2], images.shape[3]), longer_side, torch.sym_max)
+    if not torch.compiler.is_exporting() and size == images.shape[2:]:
+        return images
+    return F.interpolate(images.float(), size, mode="bilinear", antialias=True)
 
 
 def best_class(scores: Tensor) -> Tensor:

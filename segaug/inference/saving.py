@@ -51,7 +51,7 @@ class PredictionJob:
                 if isinstance(image, UserError):
                     unreadable[sample.image] = str(image)
                 else:
-                    yield sample, image, predictor.predict(image)
+                    yield sample, image, predictor.label([image])[0]
                 if progress:
                     progress()
 

@@ -21,7 +21,7 @@ class Tile:
     """One window's logits, at the network's resolution."""
 
     logits: Tensor
-    """(h, w, C)"""
+    """(h, w, N·C)"""
     columns: slice
     taps: Taps
     weights: Tensor
@@ -41,21 +41,23 @@ class Strips:
         self,
         model: Segmenter,
         network: Callable[[Tensor], Tensor],
-        image: Tensor,
+        images: Tensor,
+        size: tuple[int, int],
         scale: float,
         config: EvalConfig,
     ) -> None:
-        self.model, self.network, self.image, self.scale = model, network, image, scale
+        """Takes images (N, H, W, K). Their logits come at `size`, as N·C classes of one image."""
+        self.model, self.network, self.images, self.scale = model, network, images, scale
         self.mirrors = (False, True) if config.flip else (False,)
         self.views = len(config.scales) * len(self.mirrors)
         self.num_classes = model.classifiers[0].out_channels
-        size = image.shape[0], image.shape[1]
-        rows, self.columns = plan_windows(size, scale, config, self.num_classes)
+        seen = images.shape[1], images.shape[2]
+        rows, self.columns = plan_windows(seen, scale, config, self.num_classes, size)
         self.waiting = deque(rows)
         self.live: list[Strip] = []
 
     def add_to(self, band: Tensor, top: int) -> None:
-        """Add this scale's share of the logits to `band` (rows, C, W), from row `top` on."""
+        """Add this scale's share of the logits to `band` (rows, N·C, W), from row `top` on."""
         bottom = top + len(band)
         self.live = [strip for strip in self.live if strip.span.pixels.stop > top]
         while self.waiting and self.waiting[0].pixels.start < bottom:
@@ -77,16 +79,17 @@ class Strips:
             rows.addmm_(row_weights.to(band.device, non_blocking=True), wide.flatten(1))
 
     def _run_strip(self, row: Span) -> Strip:
-        device, align_corners = self.image.device, self.model.align_corners
+        device, align_corners = self.images.device, self.model.align_corners
         height, width = self.model.padded_size((row.length, self.columns[0].length))
         jobs = [(column, mirrored) for column in self.columns for mirrored in self.mirrors]
-        batch_size = max(BATCH_PIXELS[device.type] // (height * width), 1)
+        batch_size = max(BATCH_PIXELS[device.type] // (len(self.images) * height * width), 1)
 
         tiles = []
         for start in range(0, len(jobs), batch_size):
             batch = jobs[start : start + batch_size]
-            windows = torch.stack([self._cut(row, *job) for job in batch])
-            outputs = self.network(windows.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).contiguous()
+            windows = torch.cat([self._cut(row, *job) for job in batch])
+            outputs = self.network(windows.permute(0, 3, 1, 2)).unflatten(0, (len(batch), -1))
+            outputs = outputs.permute(0, 3, 4, 1, 2).flatten(3).contiguous()
             for (column, mirrored), logits in zip(batch, outputs, strict=True):
                 centres = column.length - column.centres if mirrored else column.centres
                 taps = Taps.at(centres, width, logits.shape[1], align_corners).to(device)
@@ -95,14 +98,14 @@ class Strips:
         return Strip(row, Taps.at(row.centres, height, len(logits), align_corners), tiles)
 
     def _cut(self, row: Span, column: Span, mirrored: bool) -> Tensor:
-        """One window (h, w, 3) of the scaled image, which is never built whole."""
+        """One window (N, h, w, K) of the scaled images, which are never built whole."""
         if self.scale == 1:
-            window = self.image[row.window, column.window]
+            window = self.images[:, row.window, column.window]
         else:
-            window = self.image
-            for dim, span in enumerate((row, column)):
-                side = self.image.shape[dim]
+            window = self.images
+            for dim, span in enumerate((row, column), start=1):
+                side = self.images.shape[dim]
                 centres = torch.arange(span.window.start, span.window.stop).double() + 0.5
                 taps = Taps.at(centres, scaled_side(side, self.scale), side)
                 window = taps.to(window.device).apply(window, dim)
-        return window.flip(1) if mirrored else window
+        return window.flip(2) if mirrored else window

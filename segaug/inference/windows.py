@@ -45,11 +45,18 @@ def scaled_side(side: int, scale: float) -> int:
 
 
 def plan_windows(
-    size: tuple[int, int], scale: float, config: EvalConfig, num_classes: int
+    size: tuple[int, int],
+    scale: float,
+    config: EvalConfig,
+    num_classes: int,
+    original: tuple[int, int] | None = None,
 ) -> tuple[list[Span], list[Span]]:
-    """The rows and the columns of the grid of windows, for an image of this (height, width)."""
+    """The rows and the columns of the grid of windows, for an image of this (height, width).
+
+    `original` is its size before `data.size` was applied.
+    """
     height, width = (scaled_side(side, scale) for side in size)
-    if config.window is not None:
+    if isinstance(config.window, tuple):
         rows = _slide(height, config.window[0], config.overlap)
         columns = _slide(width, config.window[1], config.overlap)
     elif height * width <= min(WHOLE_IMAGE_PIXELS, STRIP_VALUES // num_classes):
@@ -57,7 +64,8 @@ def plan_windows(
     else:
         strip_height = max(STRIP_VALUES // (num_classes * width), 4 * SPLIT_OVERLAP)
         rows, columns = _split(height, min(SPLIT_SIDE, strip_height)), _split(width, SPLIT_SIDE)
-    return _spans(rows, size[0]), _spans(columns, size[1])
+    original = original or size
+    return _spans(rows, original[0]), _spans(columns, original[1])
 
 
 def _slide(length: int, side: int, overlap: float) -> list[slice]:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from segaug.config import ModelConfig
+from segaug.config.model import CUSTOM
 from segaug.errors import UserError
 from segaug.models import catalogue, encoders
 from segaug.models.geometry import Geometry
@@ -15,15 +16,22 @@ from segaug.models.segmenter import Branch, Segmenter, evaluating
 from segaug.models.weights import load_encoder_weights
 
 
-def build_model(config: ModelConfig, num_classes: int, pretrained: bool | None = None) -> Segmenter:
+def build_model(
+    config: ModelConfig, num_classes: int, pretrained: bool | None = None, bands: int = 3
+) -> Segmenter:
     """A model in train mode. With `pretrained=False` no file is read and nothing is downloaded."""
+    if config.arch == CUSTOM:
+        raise UserError(
+            "This run trained a module of your own, whose code it does not store. In Python, pass "
+            "that module again as model= to segaug.load, segaug.evaluate or segaug.train."
+        )
     catalogue.check_encoder(config.encoder)
     options = catalogue.typed_options(config) | encoders.any_size_options(config.encoder)
     weights_file = None if pretrained is False else config.encoder_weights
     download = weights_file is None and (config.pretrained if pretrained is None else pretrained)
 
     try:
-        model = _assemble(config, num_classes, options, download)
+        model = _assemble(config, num_classes, bands, options, download)
         _freeze_unused(model)
     except UserError:
         raise
@@ -34,7 +42,7 @@ def build_model(config: ModelConfig, num_classes: int, pretrained: bool | None =
                 f"model.arch={config.arch} cannot be built on model.encoder={config.encoder}: "
                 f"{reason}. Change one of them, or model.options."
             ) from error
-        build_model(config, num_classes, pretrained=False)  # Raises unless the download failed.
+        build_model(config, num_classes, False, bands)  # Raises unless the download failed.
         raise UserError(
             f"The weights of {config.encoder} could not be downloaded: {reason}. Check the "
             "connection, give a safetensors file as model.encoder_weights, or start from random "
@@ -47,12 +55,12 @@ def build_model(config: ModelConfig, num_classes: int, pretrained: bool | None =
 
 
 def _assemble(
-    config: ModelConfig, num_classes: int, options: dict[str, Any], download: bool
+    config: ModelConfig, num_classes: int, bands: int, options: dict[str, Any], download: bool
 ) -> Segmenter:
-    imagenet = True if config.encoder.startswith("tu-") else "imagenet"
     network: Any = catalogue.find_architecture(config.arch)(
         encoder_name=config.encoder,
-        encoder_weights=imagenet if download else None,
+        encoder_weights=encoders.weights_tag(config.encoder) if download else None,
+        in_channels=bands,
         classes=num_classes,
         **options,
     )
@@ -70,7 +78,7 @@ def _assemble(
     auxiliary = auxiliary_branch(channels, num_classes) if config.aux_weight > 0 else None
     geometry = _geometry(network, config.encoder)
     align_corners = geometry.extra == 1 if config.align_corners is None else config.align_corners
-    normalisation = encoders.normalisation(config.encoder, download)
+    normalisation = encoders.normalisation(config.encoder, bands)
     return Segmenter(network.encoder, main, auxiliary, geometry, align_corners, normalisation)
 
 
@@ -108,7 +116,7 @@ class _TokenDecoder(nn.Module):
 def _freeze_unused(model: Segmenter) -> None:
     """Freeze the layers that smp builds and never calls: DDP would wait for their gradients."""
     with torch.inference_mode(False), torch.enable_grad(), evaluating(model):
-        logits = model(torch.zeros(1, 3, 64, 64))[0].logits
+        logits = model(torch.zeros(1, len(model.mean), 64, 64))[0].logits
 
     pending, reached = [logits.grad_fn], set()
     while pending:

@@ -4,9 +4,7 @@ A run's config can come from anyone. Only listed names reach smp and timm, whose
 can fetch from a hub or unpickle a file.
 """
 
-import difflib
 import inspect
-from collections.abc import Collection
 from typing import Annotated, Any
 
 import segmentation_models_pytorch as smp
@@ -16,6 +14,7 @@ from torch import nn
 
 from segaug.config import ModelConfig
 from segaug.errors import UserError
+from segaug.formatting import nearest
 from segaug.models.paper import PaperDeepLabV3, PaperPSPNet
 
 ARCHITECTURES: dict[str, type[nn.Module]] = smp.MODEL_ARCHITECTURES_MAPPING | {
@@ -33,7 +32,7 @@ def find_architecture(name: str) -> type[nn.Module]:
     spelled = name.lower().replace("+", "plus")
     if spelled not in ARCHITECTURES:
         raise UserError(
-            f"model.arch cannot be {name}. Did you mean {_nearest(spelled, ARCHITECTURES, 1)}? "
+            f"model.arch cannot be {name}. Did you mean {nearest(spelled, ARCHITECTURES)}? "
             f"The architectures are {', '.join(ARCHITECTURES)}."
         )
     return ARCHITECTURES[spelled]
@@ -44,7 +43,7 @@ def check_encoder(name: str) -> None:
     if name not in known:
         known += [f"tu-{tagged}" for tagged in timm.list_pretrained()]
     if name not in known:
-        raise UserError(f"model.encoder cannot be {name}. Did you mean {_nearest(name, known, 3)}?")
+        raise UserError(f"model.encoder cannot be {name}. Did you mean {nearest(name, known, 3)}?")
 
 
 def typed_options(config: ModelConfig) -> dict[str, Any]:
@@ -59,30 +58,11 @@ def typed_options(config: ModelConfig) -> dict[str, Any]:
         if name not in types:
             raise UserError(
                 f"model.options.{name} is not an option of {config.arch}. Did you mean "
-                f"{_nearest(name, types, 1)}? Its options are {', '.join(types)}."
+                f"{nearest(name, types)}? Its options are {', '.join(types)}."
             )
         try:
-            options[name] = TypeAdapter(types[name]).validate_python(_from_text(value))
+            options[name] = TypeAdapter(types[name]).validate_python(value)
         except ValidationError as error:
             reason = error.errors()[0]["msg"].replace("Input should", "it must")
             raise UserError(f"model.options.{name} cannot be {value!r:.80}: {reason}.") from None
     return options
-
-
-def _from_text(value: Any) -> Any:
-    """Type a config's text where pydantic would not: in literals, unions and lazy iterables."""
-    if isinstance(value, list):
-        return [_from_text(item) for item in value]
-    if isinstance(value, dict):
-        return {key: _from_text(item) for key, item in value.items()}
-    if not isinstance(value, str):
-        return value
-    if "," in value:
-        return _from_text(value.split(","))
-    if value.strip().isdecimal():
-        return int(value)
-    return {"true": True, "false": False, "none": None, "null": None}.get(value.lower(), value)
-
-
-def _nearest(name: str, known: Collection[str], count: int) -> str:
-    return " or ".join(difflib.get_close_matches(name, known, n=count, cutoff=0))

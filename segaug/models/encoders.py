@@ -1,11 +1,19 @@
 """What an encoder expects of its input."""
 
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 import segmentation_models_pytorch as smp
 import timm
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from timm.data.constants import (
+    IMAGENET_DEFAULT_MEAN,
+    IMAGENET_DEFAULT_STD,
+    IMAGENET_DPN_MEAN,
+    IMAGENET_DPN_STD,
+    IMAGENET_INCEPTION_MEAN,
+    IMAGENET_INCEPTION_STD,
+)
 
 # timm's transformers take one size only, unless their family has a switch for it.
 _ANY_SIZE = {
@@ -31,14 +39,25 @@ def fixed_size(encoder: str) -> tuple[int, int] | None:
     return card.input_size[1:] if strict else None
 
 
-def normalisation(encoder: str, downloaded: bool) -> tuple[Sequence[float], Sequence[float]]:
+def weights_tag(encoder: str) -> str | bool:
+    """What smp calls the encoder's ImageNet weights, or else the first that it has."""
+    if encoder.startswith("tu-"):
+        return True
+    tags = smp.encoders.encoders[encoder]["pretrained_settings"]
+    return "imagenet" if "imagenet" in tags else next(iter(tags))
+
+
+def normalisation(encoder: str, bands: int) -> tuple[Sequence[float], Sequence[float]]:
     """The mean and deviation, from 0 to 1, that the encoder was trained with."""
+    mean: Sequence[float] = IMAGENET_DEFAULT_MEAN
+    std: Sequence[float] = IMAGENET_DEFAULT_STD
     if card := _timm_card(encoder):
-        return card.mean, card.std
-    if downloaded:
-        settings = smp.encoders.get_preprocessing_params(encoder)
-        return settings["mean"], settings["std"]
-    return IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+        mean, std = card.mean, card.std
+    elif encoder.startswith("dpn"):
+        mean, std = IMAGENET_DPN_MEAN, IMAGENET_DPN_STD
+    elif encoder in ("inceptionv4", "inceptionresnetv2", "xception"):
+        mean, std = IMAGENET_INCEPTION_MEAN, IMAGENET_INCEPTION_STD
+    return (mean, std) if bands == len(mean) else ([fmean(mean)] * bands, [fmean(std)] * bands)
 
 
 def _timm_card(encoder: str) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from segaug.models.geometry import Geometry
-from segaug.models.precision import low_precision_resizing
 
 
 class Head(NamedTuple):
@@ -38,6 +37,7 @@ class Segmenter(nn.Module):
 
     mean: Tensor
     std: Tensor
+    memory_format = torch.channels_last
 
     def __init__(
         self,
@@ -56,19 +56,22 @@ class Segmenter(nn.Module):
         self.align_corners = align_corners
         # Saved with the weights, because smp looks them up online.
         for name, values in zip(("mean", "std"), normalisation, strict=True):
-            self.register_buffer(name, 255 * torch.tensor(values).view(3, 1, 1))
+            self.register_buffer(name, 255 * torch.tensor(values).view(-1, 1, 1))
 
     def forward(self, images: Tensor) -> list[Head]:
-        """From RGB images (N, 3, H, W) in 0..255: the main head, and in training the auxiliary."""
+        """From images (N, K, H, W) in 0..255: the main head, and in training the auxiliary."""
         height, width = images.shape[-2:]
         padded_height, padded_width = self.padded_size((height, width))
         images = (images - self.mean).div_(self.std)
         if torch.compiler.is_exporting() or (padded_height, padded_width) != (height, width):
             images = F.pad(images, (0, padded_width - width, 0, padded_height - height))
 
+        return self.heads(images)
+
+    def heads(self, images: Tensor) -> list[Head]:
+        """The heads for normalised, padded images."""
         stages = self.encoder(images)
-        with low_precision_resizing(images.device):
-            heads = [self.main(stages)]
+        heads = [self.main(stages)]
         if self.training and self.auxiliary is not None:
             heads.append(self.auxiliary(stages))
         return heads
@@ -77,6 +80,14 @@ class Segmenter(nn.Module):
     def classifiers(self) -> list[nn.Conv2d]:
         """The last layer of each head."""
         return [branch.classifier for branch in (self.main, self.auxiliary) if branch is not None]
+
+    @property
+    def backbone(self) -> nn.Module | None:
+        """The pretrained part, which may learn at lower rates."""
+        return self.encoder
+
+    def place_on(self, device: torch.device) -> Self:
+        return self.to(device, memory_format=self.memory_format)  # type: ignore[call-overload]
 
     def padded_size(self, size: tuple[int, int]) -> tuple[int, int]:
         """The (height, width) that the logits cover: `size`, grown at the bottom and right."""
@@ -94,7 +105,7 @@ class Segmenter(nn.Module):
             # Past a few strides, only global pooling still gives a 1×1 map.
             height, width = (min(side, 128) for side in self.padded_size(crop))
             with torch.no_grad(), evaluating(self):
-                self(self.mean.new_zeros(1, 3, height, width))
+                self(self.mean.new_zeros(1, len(self.mean), height, width))
         finally:
             for hook in hooks:
                 hook.remove()
@@ -104,11 +115,19 @@ class Segmenter(nn.Module):
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
     """Switch to eval mode, then give each layer its own mode back."""
-    training = [module for module in model.modules() if module.training]
-    if training:
+    modes = [(module, module.training) for module in model.modules()]
+    if any(training for _, training in modes):
         model.eval()
     try:
         yield
     finally:
-        for module in training:
-            module.training = True
+        # Through train(), on which timm drops what its layers cached in eval mode.
+        for module, training in modes:
+            if module.training != training:
+                module.train(training)
+
+
+def drop_cached(model: nn.Module) -> None:
+    """Make layers forget what they derived from their weights in eval mode, once those change."""
+    if not model.training:
+        model.train().eval()

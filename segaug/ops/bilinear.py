@@ -7,13 +7,22 @@ import torch
 from torch import Tensor
 
 
+def source_coordinates(centres: Tensor, target: int, source: int, align_corners: bool) -> Tensor:
+    """Where points on an axis of `target` pixels lie among the `source` samples that cover it.
+
+    Pixel i has its centre at i + 0.5, and sample k the coordinate k.
+    """
+    if align_corners:
+        coordinates = (centres - 0.5) * (source - 1) / max(target - 1, 1)
+    else:
+        coordinates = centres * source / target - 0.5
+    return coordinates.clamp(0, source - 1)
+
+
 def source_positions(source: int, target: int, align_corners: bool) -> tuple[Tensor, Tensor]:
     """For each target pixel: the source pixel at or before it, and the next one's share."""
-    pixels = torch.arange(target, dtype=torch.float64, device="cpu")
-    if align_corners:
-        position = pixels * (source - 1) / max(target - 1, 1)
-    else:
-        position = ((pixels + 0.5) * source / target - 0.5).clamp(0, source - 1)
+    centres = torch.arange(target, dtype=torch.float64, device="cpu") + 0.5
+    position = source_coordinates(centres, target, source, align_corners)
     return position.long(), position.frac()
 
 

@@ -9,7 +9,6 @@ import numpy as np
 from matplotlib.patches import Patch
 
 from segaug.data import ClassMap, Dataset, colorize
-from segaug.data.io import image_size
 from segaug.inference import Predictor
 from segaug.report.drawing import figure, save_png, shortened
 
@@ -48,16 +47,21 @@ def best_and_worst(
     ranked = sorted(scored, key=scored.__getitem__)
     budget = min(MOST_PIXELS, MOST_LOGITS // len(dataset.classes))
 
-    def view(name: str) -> View:
-        image, truth = dataset.read(samples[name])
-        centre = _centre(truth.shape, budget)
-        parts = image[centre], truth[centre], predictor.predict(image[centre])
-        return View(name, scored[name], truth.size > budget, *map(shrink, parts))
-
     def views(names: list[str]) -> list[View]:
-        names = names[:MOST_AT_EACH_END]
-        pixels = np.cumsum([math.prod(image_size(samples[name].image)) for name in names])
-        return [view(name) for name in names[: max((pixels <= budget).sum(), 1)]]
+        shown: list[View] = []
+        pixels = 0
+        for name in names[:MOST_AT_EACH_END]:
+            image, truth = dataset.read(samples[name])
+            if (pixels := pixels + truth.size) > budget and shown:
+                break
+            # Under data.size the model sees a whole image small, and would see a part too large.
+            part = _centre(truth.shape, truth.size if predictor.size else budget)
+            (prediction,) = predictor.label([image[part]])
+            parts = dataset.bands.preview(image[part]), truth[part], prediction
+            shown.append(
+                View(name, scored[name], prediction.size < truth.size, *map(shrink, parts))
+            )
+        return shown
 
     half = len(ranked) // 2
     return views(ranked[half:][::-1]), views(ranked[:half])

@@ -1,15 +1,16 @@
 """`report.html`: one file that needs no network and no script."""
 
-import json
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.colors import to_hex
+from torch import nn
 
 from segaug.config import Config
-from segaug.data import ClassMap, colorize, open_dataset
+from segaug.data import ClassMap, colorize, reopen_dataset
+from segaug.data.in_memory import TorchData
 from segaug.errors import UserError
 from segaug.files import atomic_write
 from segaug.inference import Predictor, load
@@ -30,28 +31,34 @@ HEADLINES = {
 }
 
 
-def write_report(run: Run) -> None:
+def write_report(
+    run: Run, module: nn.Module | None = None, tensors: TorchData | None = None
+) -> None:
     """Write `report.html` and `predictions.png` into a finished run's folder.
 
-    If the data or the checkpoint is gone, the page says so in place of what needs it.
+    If the data or the checkpoint is gone, the page says so in place of what needs it. `module` and
+    `tensors` are the user's own, if the run was trained with such.
     """
     config = run.config()
-    if not run.metrics_file.is_file():
+    if (metrics := run.metrics()) is None:
         raise UserError(f"{run.folder} has not finished. Repeat its command to resume it.")
-    metrics, log = json.loads(run.metrics_file.read_bytes()), run.log()
-    predictor = load(run.folder, config.device)
+    log = run.log()
+    predictor = load(run.folder, config.device, model=module)
     classes, confusion = predictor.classes, metrics["confusion"]
     content = {
         "title": run.folder.resolve().name,
         "config": config,
+        "network": f"{config.model.arch} on {config.model.encoder}"
+        if module is None
+        else type(module).__name__,
         "headlines": {name: metrics[key] for key, name in HEADLINES.items() if key in metrics},
         "duration": timedelta(seconds=round(log[-1]["seconds"])) if log else None,
         "image_count": len(metrics["images"]),
         "curves": draw_curves(log),
         "iou": _bars(metrics["iou"], classes),
         "confusion": confusion and confusion_heatmap(confusion, classes.names),
-        "settings": config.model_dump(mode="json", exclude={"out": True, "data": {"classes"}}),
-        "pictures": _or_problem(_pictures, run, config, predictor, metrics["images"]),
+        "settings": config.model_dump(exclude={"out": True, "data": {"classes"}}),
+        "pictures": _or_problem(_pictures, run, config, predictor, tensors, metrics["images"]),
         "shifts": config.isda.is_on and _or_problem(shift_heatmap, run, config, predictor),
     }
     templates = Environment(
@@ -87,9 +94,14 @@ def _bars(iou: dict[str, float | None], classes: ClassMap) -> dict[str, Any]:
 
 
 def _pictures(
-    run: Run, config: Config, predictor: Predictor, scores: dict[str, float | None]
+    run: Run,
+    config: Config,
+    predictor: Predictor,
+    tensors: TorchData | None,
+    scores: dict[str, float | None],
 ) -> dict[str, Any]:
-    dataset, classes = open_dataset(config.data), predictor.classes
+    dataset = tensors.open(config.data) if tensors else reopen_dataset(run, config.data)
+    classes = predictor.classes
     best, worst = best_and_worst(predictor, dataset, scores)
     if not best:
         raise UserError("The validation images are no longer those that the run was scored on.")

@@ -1,21 +1,18 @@
 """What training did, done again from a run's files: a mixed batch, and ISDA's table."""
 
-from contextlib import closing
-
 import numpy as np
 import torch
 
 from segaug.config import Config
 from segaug.data import Dataset
-from segaug.data.loader import training_batches
 from segaug.errors import UserError
 from segaug.inference import Predictor
 from segaug.report.heatmaps import Heatmap, heatmap
 from segaug.run import Run
+from segaug.training.build import build_batches, build_mixer, build_objective
 from segaug.training.checkpoints import load_checkpoint
 from segaug.training.distributed import Cluster
-from segaug.training.objective import Objective
-from segaug.training.trainer import build_mixer, seed_step
+from segaug.training.trainer import seed_step
 
 MOST_IN_BATCH = 16
 MOST_SHIFTED_CLASSES = 256
@@ -32,14 +29,13 @@ def first_batch(
     size = min(config.train.batch_size, MOST_IN_BATCH)
     train = config.train.model_copy(update={"batch_size": size})
     mix = build_mixer(config.mix.kind, config.mix.p, config.mix.alpha, dataset.classes)
-    with (
-        torch.random.fork_rng([device] if device.type == "cuda" else []),
-        closing(training_batches(dataset, config.model_copy(update={"train": train}))) as batches,
-    ):
-        batch = next(batches)
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        batch = build_batches(config.model_copy(update={"train": train}), dataset)[0].make(0)
         seed_step(config.seed, 0, Cluster(device))
         images, labels = mix(batch.images.to(device), batch.labels.to(device))
-    return images.movedim(1, -1).cpu().numpy(), labels.cpu().numpy()
+    return np.stack(
+        [*map(dataset.bands.preview, images.movedim(1, -1).cpu().numpy())]
+    ), labels.cpu().numpy()
 
 
 @torch.no_grad()
@@ -48,7 +44,7 @@ def shift_heatmap(run: Run, config: Config, predictor: Predictor) -> Heatmap:
     if (state := load_checkpoint(run)) is None:
         raise UserError(f"The statistics are in {run.checkpoint_files[0].name}, which is gone.")
     classes = predictor.classes
-    objective = Objective(config, predictor.model, classes, torch.ones(len(classes)))
+    objective = build_objective(config, predictor.model, classes)
     objective.load_state_dict(state["isda"])
     criterion = objective.criteria[0]
     seen = criterion.statistics.seen

@@ -1,69 +1,249 @@
-"""What is decided, and what is refused, before the first step."""
+"""The one place where settings become the objects that the loop takes."""
 
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from itertools import chain, repeat
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
+from timm.layers import convert_sync_batchnorm
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from segaug.config import Config
-from segaug.data import Dataset, check_dataset, open_dataset
-from segaug.data.loader import choose_crop
+from segaug.config.training import LossConfig
+from segaug.data import ClassMap, Dataset
+from segaug.data.augmentation import Augmentation, jitter, strong_colors
+from segaug.data.cache import DecodedCache
+from segaug.data.classes import plain_name
+from segaug.data.loader import Batch, LabelledBatches, Sharding, UnlabelledBatch, UnlabelledBatches
+from segaug.data.transforms import RandomCrop
+from segaug.data.workers import in_workers
+from segaug.devices import choose_precision
 from segaug.errors import UserError
-from segaug.models import build_model
-from segaug.training.callbacks import Callbacks
+from segaug.isda import ISDALoss
+from segaug.isda.statistics import MAX_COVARIANCE_BYTES
+from segaug.mixing import ClassMix, CutMix, Cutout, Mixer, Mixup
+from segaug.models import Segmenter, build_model, wrap_module
+from segaug.models.weights import load_for_fine_tuning
 from segaug.training.distributed import Cluster
-from segaug.training.objective import class_weights
+from segaug.training.ema import Ema
+from segaug.training.inheriting import initial_weights
+from segaug.training.objective import HardPixels, Objective
+from segaug.training.optimiser import Optimiser, parameter_groups
+from segaug.training.schedule import Schedule
+from segaug.training.teacher import Teacher
 from segaug.training.trainer import Trainer
 
+MIXERS: dict[str, type[Mixer]] = {
+    "cutmix": CutMix,
+    "classmix": ClassMix,
+    "mixup": Mixup,
+    "cutout": Cutout,
+}
 
-def prepare_data(
-    config: Config, cluster: Cluster, callbacks: Callbacks
-) -> tuple[Config, Dataset, Tensor]:
-    """Check the data, and fill in the config's classes and crop. Also gives class weights (C,)."""
+
+def build_segmenter(
+    config: Config, dataset: Dataset, module: nn.Module | None = None, resumes: bool = False
+) -> Segmenter:
+    """The model with its first weights, unless it `resumes` and a checkpoint will bring them."""
+    torch.default_generator.manual_seed(config.seed)
+    settings, classes, bands = config.model, len(dataset.classes), dataset.bands.count
+    if module is None:
+        model = build_model(settings, classes, False if resumes or settings.init else None, bands)
+    else:
+        model = wrap_module(module, settings, classes, bands)
+    if settings.init and not resumes:
+        load_for_fine_tuning(
+            model, initial_weights(settings.init)[1], known_rows(settings.init, dataset)
+        )
+    return model
+
+
+def known_rows(init: Path, dataset: Dataset) -> dict[int, int]:
+    """For each class that the run `init` has too, its index there."""
+    names = ClassMap.from_config(initial_weights(init)[0].config().data).names
+    index = {plain_name(name).casefold(): row for row, name in enumerate(names)}
+    index |= {name: row for row, name in enumerate(names)}
+    rows = (index.get(it, index.get(plain_name(it).casefold())) for it in dataset.classes.names)
+    return {label: row for label, row in enumerate(rows) if row is not None}
+
+
+def build_trainer(
+    config: Config, model: Segmenter, dataset: Dataset, pixels: np.ndarray, cluster: Cluster
+) -> Trainer:
+    """A trainer at step 0. `pixels` (C,) counts each class in the training images."""
+    train, classes = config.train, dataset.classes
+    _refuse_unfit(config, model, cluster)
+    if cluster.size > 1 and cluster.device.type == "cuda":
+        model = synchronise_batch_norm(model)
+    network: Any = model.place_on(cluster.device).train()
+    if cluster.size > 1:
+        network = DistributedDataParallel(
+            model, broadcast_buffers=False, gradient_as_bucket_view=True
+        )
+    precision = choose_precision(train.precision, cluster.device)
+    groups = parameter_groups(
+        model, train.weight_decay, train.decay_norms, train.encoder_lr_scale, train.layer_decay
+    )
+    weight = class_weights(config.loss, pixels).to(cluster.device)
+    return Trainer(
+        model,
+        torch.compile(network, dynamic=False) if train.compile else network,  # type: ignore[arg-type]
+        build_objective(config, model, classes, weight),
+        Optimiser(model, groups, train.optimizer, precision, train.clip_grad),
+        Schedule(train.lr, train.steps, train.warmup, train.decay_power),
+        build_mixer(config.mix.kind, config.mix.p, config.mix.alpha, classes),
+        cluster,
+        precision,
+        config.seed,
+        train.accumulate,
+        build_teacher(config, model, classes)
+        if dataset.unlabelled and config.semi.weight
+        else None,
+        Ema(model, train.ema) if train.ema else None,
+    )
+
+
+def synchronise_batch_norm(model: Segmenter) -> Segmenter:
+    # torch's own converter drops the activation that timm keeps inside some BatchNorm layers.
+    return convert_sync_batchnorm(model)
+
+
+def build_objective(
+    config: Config, model: Segmenter, classes: ClassMap, weight: Tensor | None = None
+) -> Objective:
+    isda, loss, calls = config.isda, config.loss, config.train.accumulate
+    # The loss counts its calls, and an accumulated step makes several.
+    settings: dict[str, Any] = isda.model_dump() | {"memory": isda.memory and isda.memory * calls}
+    width = max(classifier.weight[0].numel() for classifier in model.classifiers)
+    if not isda.is_on:
+        settings["covariance"] = "diagonal"  # It stays empty, so let it be small.
+    elif isda.covariance == "full" and 4 * len(classes) * width**2 > MAX_COVARIANCE_BYTES:
+        raise UserError(
+            f"A full covariance for {len(classes):,} classes and {width:,} features is over 4 GiB, "
+            "the limit. Set isda.covariance=diagonal."
+        )
+    criteria = [
+        ISDALoss(
+            classifier,
+            config.train.steps * calls,
+            ignore_index=classes.ignore_index,
+            align_corners=model.align_corners,
+            weight=weight,
+            **settings,
+        )
+        for classifier in model.classifiers
+    ]
+    hard = HardPixels(loss.hard_pixels, loss.hard_pixels_min) if loss.hard_pixels else None
+    return Objective(criteria, config.model.aux_weight, loss.dice, hard)
+
+
+def class_weights(loss: LossConfig, pixels: np.ndarray) -> Tensor:
+    """Weights (C,) that average 1 over the training pixels, whose counts are `pixels` (C,)."""
+    share = pixels / pixels.sum()
+    if loss.class_weights == "auto":
+        # A class of a few stray pixels must not outweigh the rest.
+        weights = share.clip(min=1e-3 / len(share)) ** -loss.weight_power
+    else:
+        weights = np.array(loss.class_weights or [1.0] * len(share))
+    if len(weights) != len(share) or not weights @ share > 0:
+        raise UserError(
+            f"loss.class_weights has {len(weights)} values. Give one for each of the "
+            f"{len(share)} classes, not all 0; or `auto`, or `none`."
+        )
+    return torch.tensor(weights / (weights @ share), dtype=torch.float32)
+
+
+def build_mixer(kind: str, p: float, alpha: float, classes: ClassMap) -> Mixer:
+    if kind == "none":
+        return CutMix(p=0)
+    return MIXERS[kind](p, alpha, num_classes=len(classes), ignore_index=classes.ignore_index)
+
+
+def build_teacher(config: Config, model: Segmenter, classes: ClassMap) -> Teacher:
+    semi = config.semi
+    return Teacher(
+        model,
+        semi.teacher_decay,
+        build_mixer(semi.mix, semi.p, 1.0, classes),
+        first_step=int(semi.start * config.train.steps),
+        weight=semi.weight,
+        confidence=semi.confidence,
+        consistency=semi.consistency,
+        ignore_index=classes.ignore_index,
+    )
+
+
+def build_batches(
+    config: Config, dataset: Dataset, rank: int = 0, ranks: int = 1
+) -> tuple[LabelledBatches, UnlabelledBatches | None]:
+    """This rank's part of each step's batch, and of its unlabelled one if there are such images."""
+    train, bands, ignored = config.train, dataset.bands.count, dataset.classes.ignore_index
+    assert train.crop is not None
+    files = DecodedCache(dataset, config.data.cache)
+    crop = RandomCrop(train.crop, train.scale, train.flip, config.data.size)
+    sharding = Sharding(config.seed, train.batch_size, rank, ranks)
+
+    def augmentation(transforms: list[Any]) -> Augmentation:
+        return Augmentation(transforms, dataset.bands, ignored).tried_on(crop.size)
+
+    augment = augmentation([*jitter(train.color_jitter, bands), *train.augment])
+    labelled = LabelledBatches(files, dataset.split("train"), crop, augment, sharding)
+    if not (dataset.unlabelled and config.semi.weight):
+        return labelled, None
+    weak, strong = augmentation(train.augment), augmentation(strong_colors(bands))
+    return labelled, UnlabelledBatches(files, dataset.unlabelled, crop, weak, sharding, strong)
+
+
+@contextmanager
+def remaining_batches(
+    labelled: LabelledBatches, unlabelled: UnlabelledBatches | None, trainer: Trainer, workers: int
+) -> Iterator[Iterator[tuple[Batch, UnlabelledBatch | None]]]:
+    """Each step's labelled batch, and its unlabelled one or None. Leaving ends the workers."""
+    done, steps = trainer.steps_done, trainer.schedule.steps
+    taught = max(trainer.teacher.first_step, done) if trainer.teacher else steps
+
+    workers, pinned = (
+        -(-workers // 2) if unlabelled else workers,
+        trainer.cluster.device.type == "cuda",
+    )
+    with ExitStack() as stack:
+
+        def stream(make: Callable[[int], Any], start: int) -> Iterator[Any]:
+            batches = in_workers(make, range(start, steps), workers, pinned)
+            return stack.enter_context(closing(batches))
+
+        others = stream(unlabelled.make, taught) if unlabelled else iter(())
+        yield zip(
+            stream(labelled.make, done), chain(repeat(None, taught - done), others), strict=False
+        )
+
+
+def _refuse_unfit(config: Config, model: Segmenter, cluster: Cluster) -> None:
     train, parts = config.train, cluster.size * config.train.accumulate
+    assert train.crop is not None
     if train.batch_size % parts:
         raise UserError(
             f"train.batch_size={train.batch_size} cannot be split over {cluster.size} rank(s) and "
             f"train.accumulate={train.accumulate}. Make it a multiple of {parts}."
         )
-    opened = open_dataset(config.data) if cluster.is_main else None
-    data = cluster.on_main(lambda: opened.config if opened else config.data)
-    dataset = opened or open_dataset(data)
-    for note in dataset.notes:
-        callbacks.note(note)
-    total = dataset.image_count
-    survey = cluster.on_main(lambda: check_dataset(dataset, lambda: callbacks.checked(total)))
-    survey.raise_if_bad()
-    dataset.split("val")  # Raises now, not after hours, if there is nothing to validate on.
-    for warning in survey.warnings:
-        callbacks.note(warning)
-
-    train = train.model_copy(update={"crop": choose_crop(train, survey)})
-    config = config.model_copy(update={"data": data, "train": train})
-    return config, dataset, class_weights(config.loss, survey.train_pixels)
-
-
-def build_trainer(
-    config: Config,
-    dataset: Dataset,
-    weight: Tensor,
-    cluster: Cluster,
-    state: dict[str, Any] | None = None,
-) -> Trainer:
-    """A trainer at the start or, given a checkpoint's `state`, where that was."""
-    torch.manual_seed(config.seed)
-    model = build_model(config.model, len(dataset.classes), pretrained=False if state else None)
-    with_teacher = bool(dataset.unlabelled) and config.semi.weight > 0
-
-    assert config.train.crop is not None
-    # On GPUs, BatchNorm spans the ranks.
-    parts = config.train.accumulate * (cluster.size if cluster.device.type == "cpu" else 1)
-    if config.train.batch_size == parts and model.smallest_batch(config.train.crop) > 1:
+    if cluster.device.type == "cuda":
+        parts = train.accumulate  # BatchNorm spans the ranks.
+    if train.batch_size == parts and model.place_on(cluster.device).smallest_batch(train.crop) > 1:
         raise UserError(
             f"{config.model.arch} applies BatchNorm to a 1×1 map, which needs two images in each "
             f"pass. Set train.batch_size to at least {2 * parts}, or choose another model.arch."
         )
-    trainer = Trainer(config, model, dataset.classes, weight, cluster, with_teacher)
-    if state:
-        trainer.load_state_dict(state)
-    return trainer
+    if model.backbone is None and (train.encoder_lr_scale, train.layer_decay) != (1, 1):
+        raise UserError(
+            "train.encoder_lr_scale and train.layer_decay need an encoder. Call that part of your "
+            "module `encoder` or `backbone`, or leave both at 1."
+        )
+    if config.isda.strength not in ("auto", 0) and not model.classifiers[0].weight.requires_grad:
+        raise UserError(
+            "A fixed isda.strength needs a last convolution that it can train, and none was found "
+            "in the module. Set isda.strength=auto."
+        )

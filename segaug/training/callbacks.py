@@ -1,8 +1,13 @@
 """What training tells the outside while it runs."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from segaug.training.plan import Plan
+
 
 class Callbacks:
-    """Hears nothing; the command line overrides it with a progress bar."""
+    """Ignores every event. The terminal's display overrides them."""
 
     def note(self, text: str) -> None:
         pass
@@ -10,5 +15,8 @@ class Callbacks:
     def checked(self, total: int) -> None:
         """One more of `total` images has been checked."""
 
-    def trained(self, step: int, total: int, loss: float, images_per_second: float) -> None:
+    def planned(self, plan: "Plan") -> None:
+        """The first step is about to be taken."""
+
+    def trained(self, step: int, loss: float, seconds_per_step: float) -> None:
         pass

@@ -4,6 +4,7 @@ import io
 import pickle
 import zipfile
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,9 +12,58 @@ import torch
 from segaug.errors import UserError
 from segaug.files import atomic_write
 from segaug.run import FORMAT_VERSION, Run, check_format
+from segaug.training.distributed import Cluster
+from segaug.training.trainer import Trainer
 
 
-def save_checkpoint(run: Run, state: dict[str, Any]) -> None:
+@dataclass(frozen=True)
+class Checkpoints:
+    run: Run
+    every: int
+    cluster: Cluster
+
+    def is_due(self, step: int) -> bool:
+        return step % self.every == 0
+
+    def save(self, trainer: Trainer) -> None:
+        trainer.share_buffers()
+        self.cluster.on_main(lambda: _save(self.run, trainer.state_dict()))
+
+    def load(self, warn: Callable[[str], None]) -> dict[str, Any] | None:
+        return self.cluster.on_main(lambda: load_checkpoint(self.run, warn))
+
+    def restore(self, trainer: Trainer, state: dict[str, Any]) -> None:
+        if state["format_version"] == 1:
+            stored = self.cluster.on_main(self.run.config)
+            state = _from_format_1(state, trainer, stored.train.steps, stored.semi.start)
+        try:
+            trainer.load_state_dict(state)
+        except RuntimeError as error:
+            raise UserError(
+                f"{self.run.checkpoint_files[0]} does not fit the model. Give the one that the run "
+                f"began with, or choose another out. {error!s:.400}"
+            ) from None
+
+
+def _from_format_1(
+    state: dict[str, Any], trainer: Trainer, steps: int, semi_start: float
+) -> dict[str, Any]:
+    """Its moments were numbered, the encoder's first, and a kernel's lay as (out, h, w, in)."""
+    names = sorted(trainer.optimiser.parameters, key=lambda name: not name.startswith("encoder."))
+    moments = {
+        names[index]: {
+            key: it.permute(0, 3, 1, 2) if it.ndim == 4 else it for key, it in own.items()
+        }
+        for index, own in state["optimiser"]["update"]["state"].items()
+    }
+    # Other precisions than float16 stored a scaler too, which was set never to grow.
+    scaler = state["optimiser"]["scaler"]
+    optimiser = {"moments": moments, "scaler": scaler if scaler["growth_interval"] < 2**30 else {}}
+    progress = {"steps": steps, "restart": 0, "first_taught_step": int(semi_start * steps)}
+    return state | progress | {"optimiser": optimiser}
+
+
+def _save(run: Run, state: dict[str, Any]) -> None:
     newest, previous = run.checkpoint_files
     # Through memory: torch hides a full disk behind errors of its own.
     content = io.BytesIO()

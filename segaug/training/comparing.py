@@ -11,16 +11,19 @@ import psutil
 import torch
 
 from segaug.config import Config, override
+from segaug.data.fingerprints import image_fingerprints
 from segaug.devices import choose_device
 from segaug.errors import Stopped, UserError
 from segaug.files import write_json
+from segaug.outputs import guard_outputs, json_with
 from segaug.run import Run
 from segaug.threads import usable_cores
-from segaug.training.build import prepare_data
+from segaug.training import build
 from segaug.training.callbacks import Callbacks
 from segaug.training.differences import Outcome, summarise
 from segaug.training.distributed import Cluster
-from segaug.training.loop import train
+from segaug.training.inheriting import with_inherited_settings
+from segaug.training.runner import prepare_data, train
 from segaug.training.stopping import stop_requests
 
 Variants = dict[str, list[str]]
@@ -75,16 +78,18 @@ def compare(
         for name, words in variants.items()
     }
     device = choose_device(config.device)
-    # Bad data is then reported once, and the workers find every file checked.
-    prepare_data(next(iter(runs.values())), Cluster(device), Callbacks())
+    summary_file, plot_file = config.out / "comparison.json", config.out / "comparison.png"
+    is_ours = summary_file.is_file() and json_with("variants", "seeds")(summary_file)
+    guard_outputs([summary_file, plot_file], "out", lambda _: is_ours)
+    _refuse_early(runs)
     gpus = torch.cuda.device_count() if device.type == "cuda" and ":" not in config.device else 0
     jobs = min(jobs or (_cpu_jobs() if device.type == "cpu" else max(gpus, 1)), len(runs))
 
-    waiting, outcomes = list(runs), {}
+    waiting, outcomes, failed = list(runs), {}, {}
     running: dict[Future[Outcome], tuple[tuple[str, int], int]] = {}
     context = multiprocessing.get_context("spawn")
     with stop_requests() as stop, ProcessPoolExecutor(jobs, context) as pool:
-        while (waiting or running) and not stop.is_set():
+        while (waiting or running) and not stop.is_set:
             for slot in set(range(jobs)) - {slot for _, slot in running.values()}:
                 if waiting:
                     key = waiting.pop(0)
@@ -93,18 +98,52 @@ def compare(
                     running[future] = key, slot
             for future in wait(running, timeout=0.5, return_when=FIRST_COMPLETED).done:
                 key, _ = running.pop(future)
-                if future.exception():
+                if isinstance(error := future.exception(), UserError):
+                    # Its other seeds would be a biased sample, so the variant is left out whole.
+                    failed[key[0]] = f"seed {key[1]}: {error}"
+                    waiting = [other for other in waiting if other[0] != key[0]]
+                    continue
+                if error:
                     _stop_workers()
                 outcomes[key] = future.result()
                 finished(*key, outcomes[key].miou)
-        if stop.is_set():
+        if stop.is_set:
             _stop_workers()
             raise Stopped("Stopped. The same command resumes the comparison.")
 
-    summary = summarise({name: [outcomes[name, seed] for seed in seeds] for name in variants})
-    summary["seeds"] = list(seeds)
-    write_json(config.out / "comparison.json", summary)
+    sound = {name: [outcomes[name, it] for it in seeds] for name in variants if name not in failed}
+    summary = summarise(sound) | {"seeds": list(seeds), "failed": failed}
+    write_json(summary_file, summary)
+    plot_file.unlink(missing_ok=True)  # It shows the summary before.
     return summary
+
+
+def _refuse_early(runs: dict[tuple[str, int], Config]) -> None:
+    """Raise now for a typo in any variant, for changed data, and for unlike validation images."""
+    validated: dict[str, list[str]] = {}
+    on_cpu = Cluster(torch.device("cpu"))
+    for (name, _), given in runs.items():
+        has_begun = Run(given.out).has_progress
+        if name in validated and not has_begun:
+            continue
+        try:
+            config, dataset, survey = prepare_data(
+                with_inherited_settings(given), on_cpu, Callbacks()
+            )
+            if not has_begun:
+                model = build.build_segmenter(config, dataset)
+                build.build_trainer(config, model, dataset, survey.train_pixels, on_cpu)
+                build.build_batches(config, dataset)
+        except UserError as error:
+            raise UserError(f"{name}: {error}") from None
+        images = sorted(image_fingerprints(dataset.split("val")))
+        first = next(iter(validated), name)
+        if images != validated.setdefault(first, images):
+            raise UserError(
+                f"{name} would be scored on other images than {first}, so the two cannot be "
+                "compared. Give all variants the same validation split, in a new out."
+            )
+        validated[name] = images
 
 
 def _folder(config: Config, name: str, seed: int) -> str:

@@ -15,7 +15,7 @@ class Outcome(NamedTuple):
 
 def summarise(outcomes: dict[str, list[Outcome]]) -> dict[str, Any]:
     """Hold each variant against the first. Their lists are in the same order of seeds."""
-    baseline = next(iter(outcomes.values()))
+    baseline = next(iter(outcomes.values()), [])
     variants = []
     for name, runs in outcomes.items():
         pairs = list(zip(runs, baseline, strict=True))

@@ -28,12 +28,13 @@ class Cluster:
     def is_main(self) -> bool:
         return self.rank == 0
 
-    def anyone(self, flag: bool) -> bool:
+    def anyone(self, *flags: bool) -> list[bool]:
+        """For each flag, whether it is set on any rank."""
         if self.size == 1:
-            return flag
-        votes = torch.tensor(int(flag))
+            return list(flags)
+        votes = torch.tensor(flags, dtype=torch.int64)
         dist.all_reduce(votes, group=self.hosts)
-        return bool(votes)
+        return votes.bool().tolist()
 
     def on_main(self, work: Callable[[], Result]) -> Result:
         """Do `work` on the first rank, and give its result or its complaint to all."""
@@ -58,8 +59,6 @@ class Cluster:
 
 @contextmanager
 def init_distributed(device: torch.device) -> Iterator[Cluster]:
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 and not dist.is_initialized():
         yield Cluster(device)
         return

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
-from segaug.config import Config
 from segaug.files import atomic_write
 from segaug.ops.ranks import mean_over_ranks
 from segaug.run import Run
@@ -33,32 +32,41 @@ class _Parcel(NamedTuple):
 class Logger:
     """One line for each step. Opening it drops the lines after `step`, which will be done again."""
 
-    def __init__(self, config: Config, step: int, cluster: Cluster, callbacks: Callbacks) -> None:
-        self.train, self.cluster, self.callbacks = config.train, cluster, callbacks
-        self.non_finite_steps = 0  # In a row, as far as the figures have arrived.
+    def __init__(self, run: Run, step: int, cluster: Cluster, callbacks: Callbacks) -> None:
+        self.cluster, self.callbacks, self._first_step = cluster, callbacks, step
+        self.skipped = self.skipped_in_a_row = 0  # As far as the figures have arrived.
         self._waiting: list[tuple[dict[str, Any], dict[str, Tensor]]] = []
         self._parcels: deque[_Parcel] = deque()
-        run = Run(config.out)
         kept = [entry for entry in run.log() if entry["step"] <= step] if cluster.is_main else []
-        self._started = time.monotonic() - (kept[-1]["seconds"] if kept else 0)
+        self._last = kept[-1] if kept else {}
+        self.has_miou = cluster.on_main(lambda: "miou" in self._last)
+        """Whether the step at which it was opened had been validated."""
+        self._started = time.monotonic() - self._last.get("seconds", 0)
         self._marks = deque([(step, self._seconds())], maxlen=5)
         if cluster.is_main:
             with atomic_write(run.log_file) as file:
                 file.writelines(map(_line, kept))
-            self._file = run.log_file.open("ab", buffering=0)
+            self._file = run.log_file.open("r+b", buffering=0)
+            self._file.seek(0, os.SEEK_END)
             self._board = SummaryWriter(str(run.folder / "tensorboard"), purge_step=step + 1)
 
     def record(self, step: int, lr: float, figures: dict[str, Tensor]) -> None:
         """Take a step's scalars. They are written once they have reached the host."""
-        if len(self._waiting) == STEPS_PER_PARCEL:
-            self._send()
         self._waiting.append(({"step": step, "seconds": self._seconds(), "lr": lr}, figures))
+        # The first few go singly, so that the run's speed is soon known.
+        if len(self._waiting) == STEPS_PER_PARCEL or step - self._first_step <= STEPS_PER_PARCEL:
+            self._send()
         while self._parcels and (not (arrival := self._parcels[0].arrival) or arrival.query()):
             self._write(self._parcels.popleft())
 
-    def add(self, name: str, value: float | None) -> None:
-        """Add a figure to the line of the latest step."""
-        self._waiting[-1][0][name] = value
+    def add_miou(self, miou: float) -> None:
+        """Add to the last line that was flushed."""
+        if self.cluster.is_main and self._last:
+            self._file.seek(-len(_line(self._last)), os.SEEK_END)
+            self._last |= {"miou": miou}
+            self._file.write(_line(self._last))
+            self._board.add_scalar("validation/miou", miou, self._last["step"])
+            self._marks = deque([(self._last["step"], self._seconds())], maxlen=5)
 
     def flush(self) -> None:
         """Wait for all figures, and for the disk."""
@@ -94,22 +102,22 @@ class Logger:
         for entry, values in zip(parcel.entries, parcel.values.tolist(), strict=True):
             finite = [value if math.isfinite(value) else None for value in values]
             entry.update(zip(parcel.names, finite, strict=True))
-            self.non_finite_steps = self.non_finite_steps + 1 if entry["loss"] is None else 0
+            self.skipped += entry["loss"] is None
+            self.skipped_in_a_row = self.skipped_in_a_row + 1 if entry["loss"] is None else 0
         if not self.cluster.is_main:
             return
         self._file.write(b"".join(map(_line, parcel.entries)))
-        last = parcel.entries[-1]
-        means = dict(zip(parcel.names, parcel.values.mean(0).tolist(), strict=True))
+        last = self._last = parcel.entries[-1]
+        means = dict(zip(parcel.names, parcel.values.nanmean(0).tolist(), strict=True))
         for name, value in (means | {"lr": last["lr"]}).items():
             self._board.add_scalar(f"train/{name}", value, last["step"])
-        for entry in parcel.entries:
-            if entry.get("miou") is not None:
-                self._board.add_scalar("validation/miou", entry["miou"], entry["step"])
 
         step, seconds = self._marks[0]
-        speed = (last["step"] - step) * self.train.batch_size / max(last["seconds"] - seconds, 1e-3)
+        if step == self._first_step:
+            self._marks.clear()  # The first step also warms caches up.
         self._marks.append((last["step"], last["seconds"]))
-        self.callbacks.trained(last["step"], self.train.steps, means["loss"], speed)
+        pace = max(last["seconds"] - seconds, 1e-3) / (last["step"] - step)
+        self.callbacks.trained(last["step"], means["loss"], pace)
 
 
 def _line(entry: dict[str, Any]) -> bytes:

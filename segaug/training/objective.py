@@ -1,89 +1,74 @@
-"""The loss on labelled images: ISDA on every head, class weights and hard-pixel mining."""
+"""The loss on labelled images: ISDA on every head, class weights, Dice and OHEM."""
 
-import numpy as np
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from segaug.config import Config
-from segaug.config.training import LossConfig
-from segaug.data import ClassMap
-from segaug.errors import UserError
 from segaug.isda import ISDALoss
-from segaug.models import Segmenter
 from segaug.models.segmenter import Head
 from segaug.ops.loss import upsample
 from segaug.ops.ranks import sum_over_ranks
+from segaug.training.dice import dice_loss
 
 
-def class_weights(loss: LossConfig, pixels: np.ndarray) -> Tensor:
-    """Weights (C,) that average 1 over the training pixels, whose counts are `pixels` (C,)."""
-    share = pixels / pixels.sum()
-    if loss.class_weights == "auto":
-        # A class of a few stray pixels must not outweigh the rest.
-        weights = share.clip(min=1e-3 / len(share)) ** -loss.weight_power
-    else:
-        weights = np.array(loss.class_weights or [1.0] * len(share))
-    if len(weights) != len(share) or not weights @ share > 0:
-        raise UserError(
-            f"loss.class_weights has {len(weights)} values. Give one for each of the "
-            f"{len(share)} classes, not all 0; or `auto`, or `none`."
-        )
-    return torch.tensor(weights / (weights @ share), dtype=torch.float32)
+class HardPixels(NamedTuple):
+    """Online hard example mining."""
+
+    probability: float
+    """Pixels whose true class is likelier than this are left out."""
+    at_least: int
 
 
 class Objective(nn.Module):
-    def __init__(self, config: Config, model: Segmenter, classes: ClassMap, weight: Tensor) -> None:
+    """`criteria` has a loss for each head. Dice and OHEM apply to the first head alone."""
+
+    def __init__(
+        self,
+        criteria: list[ISDALoss],
+        aux_weight: float = 0.0,
+        dice: float = 0.0,
+        hard_pixels: HardPixels | None = None,
+    ) -> None:
         super().__init__()
-        self.loss, self.ignore_index, self.weight = config.loss, classes.ignore_index, weight
-        self.head_weights = [1.0, config.model.aux_weight]
-        self.augments = config.isda.is_on
-        # The loss counts its calls, and an accumulated step makes several.
-        calls, settings = config.train.accumulate, config.isda.model_dump()
-        settings["memory"] = config.isda.memory and config.isda.memory * calls
-        if not self.augments:
-            settings["covariance"] = "diagonal"  # It stays empty, so let it be small.
-        try:
-            self.criteria = [
-                ISDALoss(
-                    classifier,
-                    config.train.steps * calls,
-                    ignore_index=classes.ignore_index,
-                    align_corners=model.align_corners,
-                    weight=weight,
-                    **settings,
-                )
-                for classifier in model.classifiers
-            ]
-        except ValueError as error:
-            raise UserError(
-                str(error).replace('covariance="diagonal"', "isda.covariance=diagonal")
-            ) from None
-        self.heads = nn.ModuleList(self.criteria)  # Puts their statistics into the checkpoint.
+        self.criteria, self.aux_weight = criteria, aux_weight
+        self.dice, self.hard_pixels = dice, hard_pixels
+        self.heads = nn.ModuleList(criteria)  # Puts their statistics into the checkpoint.
+        self.ignore_index, self.augments = (
+            criteria[0].ignore_index,
+            criteria[0].strength.level(1) > 0,
+        )
 
     def forward(self, heads: list[Head], labels: Tensor) -> Tensor:
         """The loss of all heads, for labels (N, H, W) at the model's padded size."""
-        losses = []
-        for index, (criterion, head) in enumerate(zip(self.criteria, heads, strict=True)):
-            if self.augments:
-                criterion.observe(head.logits, labels, head.features)
-            mined = index == 0 and self.loss.hard_pixels is not None
-            loss = criterion.bound(
-                head.logits, self._hard(head.logits, labels) if mined else labels
-            )
-            losses.append(self.head_weights[index] * loss if index else loss)
-        return sum(losses[1:], losses[0])
+        for criterion, head in zip(self.criteria, heads, strict=True) if self.augments else ():
+            criterion.observe(head.logits, labels, head.features)
+        logits = heads[0].logits
+        mined = self._hard(logits, labels, self.hard_pixels) if self.hard_pixels else labels
+        loss = self.criteria[0].bound(logits, mined)
+        if self.dice:
+            loss = loss + self.dice * dice_loss(logits, labels, self.ignore_index)
+        for criterion, head in zip(self.criteria[1:], heads[1:], strict=True):
+            loss = loss + self.aux_weight * criterion.bound(head.logits, labels)
+        return loss
 
-    def shares(self, parts: tuple[Tensor, ...]) -> Tensor:
+    def statistics(self) -> Iterator[Tensor]:
+        """What a call changes."""
+        for criterion in self.criteria if self.augments else ():
+            criterion.statistics.follow(criterion.classifier.weight.device, torch.float32)
+            yield from criterion.statistics.tensors().values()
+
+    def shares(self, parts: Sequence[Tensor]) -> Tensor:
         """How much of the whole batch's weight lies in each of these parts of the labels."""
-        weight = F.pad(self.weight, (0, 1))  # Ignored pixels land on this 0.
-        sums = torch.stack(
-            [weight[part.long().clamp(max=len(self.weight))].sum() for part in parts]
-        )
+        assert self.criteria[0].weight is not None
+        weight = F.pad(self.criteria[0].weight, (0, 1))  # Ignored pixels land on this 0.
+        sums = torch.stack([weight[part.long().clamp(max=len(weight) - 1)].sum() for part in parts])
         return sum_over_ranks(sums) / sums.sum().clamp(min=torch.finfo(sums.dtype).tiny)
 
     @torch.no_grad()
-    def _hard(self, logits: Tensor, labels: Tensor) -> Tensor:
+    def _hard(self, logits: Tensor, labels: Tensor, hard: HardPixels) -> Tensor:
         """`labels` with the easy pixels ignored."""
         ignored = labels == self.ignore_index
         targets = labels.masked_fill(ignored, 0)[:, None]
@@ -96,7 +81,7 @@ class Objective(nn.Module):
                 for image, target in zip(logits.split(1), targets.split(1), strict=True)
             ]
         ).masked_fill_(ignored, 2)
-        least = min(self.loss.hard_pixels_min, probabilities.numel())
+        least = min(hard.at_least, probabilities.numel())
         hardest = probabilities.flatten().topk(least, largest=False, sorted=False).values
-        limit = hardest.max().clamp(min=self.loss.hard_pixels)
+        limit = hardest.max().clamp(min=hard.probability)
         return labels.masked_fill(probabilities > limit, self.ignore_index)

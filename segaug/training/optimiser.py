@@ -1,80 +1,141 @@
-"""The optimiser and its schedule."""
+"""The optimiser: groups of parameters, clipping, loss scaling, and steps that skip themselves."""
+
+from collections.abc import Iterator
+from typing import Any
 
 import torch
-from torch import Tensor
+from timm.optim import param_groups_layer_decay, param_groups_weight_decay
+from torch import Tensor, nn
 
-from segaug.config import TrainConfig
 from segaug.models import Segmenter
 
-
-def learning_rate(train: TrainConfig, step: int) -> float:
-    """The rate of step 0 to `steps − 1`: a linear warm-up, then polynomial decay."""
-    warmup = round(train.warmup * train.steps)
-    if step < warmup:
-        return train.lr * (step + 1) / warmup
-    return train.lr * ((train.steps - step) / (train.steps - warmup)) ** train.decay_power
+Group = dict[str, Any]
+"""`params`, their `weight_decay`, and `lr_scale`, the multiple of the rate at which they learn."""
 
 
-def _as_stored(tensor: Tensor) -> Tensor:
-    """A channels-last kernel as a contiguous view.
+def parameter_groups(
+    model: Segmenter,
+    weight_decay: float,
+    decay_norms: bool = False,
+    encoder_lr_scale: float = 1.0,
+    layer_decay: float = 1.0,
+) -> list[Group]:
+    scales = dict.fromkeys(model.backbone.parameters(), 1.0) if model.backbone else {}
+    if model.backbone and layer_decay < 1:
+        scales = dict.fromkeys(scales, layer_decay) | _layer_scales(model.backbone, layer_decay)
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for group in param_groups_weight_decay(
+        model, weight_decay, no_weight_decay_list=set(_never_decayed(model))
+    ):
+        for parameter in group["params"]:
+            scale = encoder_lr_scale * scales[parameter] if parameter in scales else 1.0
+            decay = weight_decay if decay_norms else group["weight_decay"]
+            groups.setdefault((scale, decay), []).append(parameter)
+    return [
+        {"params": parameters, "lr_scale": scale, "weight_decay": decay}
+        for (scale, decay), parameters in groups.items()
+    ]
 
-    On a CPU, torch's fused update copies any other gradient, which takes longer than the update.
-    """
-    return tensor.permute(0, 2, 3, 1) if tensor.ndim == 4 else tensor
+
+def _never_decayed(model: nn.Module) -> Iterator[str]:
+    """What timm's networks list as such: position embeddings and class tokens."""
+    for prefix, module in model.named_modules():
+        for name in getattr(module, "no_weight_decay", tuple)():
+            yield f"{prefix}.{name}"
+
+
+def _layer_scales(encoder: nn.Module, decay: float) -> dict[nn.Parameter, float]:
+    network = next((it for it in encoder.modules() if hasattr(it, "group_matcher")), None)
+    if network is None:
+        # timm then counts layers by itself, but only once it is told what the head is called.
+        network = nn.ModuleDict({"encoder": encoder})
+        network.pretrained_cfg = {"classifier": "head"}  # type: ignore[assignment]
+    groups = param_groups_layer_decay(network, layer_decay=decay)
+    return {parameter: group["lr_scale"] for group in groups for parameter in group["params"]}
 
 
 class Optimiser:
     """A fused update that skips itself, on the device, when a gradient is not finite."""
 
-    def __init__(self, model: Segmenter, train: TrainConfig, precision: torch.dtype) -> None:
-        self.train = train
-        self.views = {p: _as_stored(p.detach()) for p in model.parameters() if p.requires_grad}
-        encoder = set(model.encoder.parameters())
-        groups = [
-            {
-                "params": [view for p, view in self.views.items() if (p in encoder) == in_encoder],
-                "scale": scale,
-            }
-            for in_encoder, scale in ((True, train.encoder_lr_scale), (False, 1.0))
-        ]
-        self.update: torch.optim.Optimizer
-        if train.optimizer == "adamw":
-            self.update = torch.optim.AdamW(groups, weight_decay=train.weight_decay, fused=True)
+    def __init__(
+        self,
+        model: nn.Module,
+        groups: list[Group],
+        kind: str,
+        precision: torch.dtype,
+        clip_grad: float | None = None,
+    ) -> None:
+        self.parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        self.views = {p: _in_memory_order(p.detach(), p) for p in self.parameters.values()}
+        groups = [it | {"params": [self.views[p] for p in it["params"]]} for it in groups]
+        self.update: Any
+        if kind == "adamw":
+            self.update = torch.optim.AdamW(groups, fused=True)
         else:
-            self.update = torch.optim.SGD(
-                groups, momentum=0.9, weight_decay=train.weight_decay, fused=True
-            )
+            self.update = torch.optim.SGD(groups, momentum=0.9, fused=True)
             # Left to itself, fused SGD keeps uninitialised momenta if its first step is skipped.
             for view in self.views.values():
                 self.update.state[view]["momentum_buffer"] = torch.zeros_like(view)
-        # Only float16 needs the scaling, but the skipping serves every precision.
-        device = model.mean.device.type
-        if precision == torch.float16:
-            self.scaler = torch.amp.GradScaler(device)
-        else:
-            self.scaler = torch.amp.GradScaler(
-                device, 1.0, 2.0, 1 - 1e-9, growth_interval=2**31 - 1
-            )
+        device = next(iter(self.views)).device.type
+        self.scaler = torch.amp.GradScaler(device, enabled=precision == torch.float16)
+        self.clip_grad = clip_grad
 
     def backward(self, loss: Tensor) -> None:
         self.scaler.scale(loss).backward()
 
-    def step(self, step: int) -> float:
-        """Apply and clear the gradients. Returns the learning rate."""
-        rate = learning_rate(self.train, step)
+    def step(self, rate: float) -> Tensor:
+        """Apply and clear the gradients. Returns a scalar: whether they were applied."""
         for group in self.update.param_groups:
-            group["lr"] = rate * group["scale"]
+            group["lr"] = rate * group["lr_scale"]
+        gradients = []
         for parameter, view in self.views.items():
-            view.grad = None if parameter.grad is None else _as_stored(parameter.grad)
-            parameter.grad = None
-        self.scaler.step(self.update)
+            if parameter.grad is not None:
+                view.grad, parameter.grad = _in_memory_order(parameter.grad, parameter), None
+                gradients.append(view.grad)
+        self.scaler.unscale_(self.update)
+        norm = nn.utils.get_total_norm(gradients).float()
+        applied = norm.isfinite()
+        # The two attributes through which GradScaler talks to a fused optimiser.
+        self.update.found_inf = (~applied).float()
+        self.update.grad_scale = self.clip_grad and (norm / self.clip_grad).clamp(min=1)
+        self.update.step()
         self.scaler.update()
         self.update.zero_grad()
-        return rate
+        return applied
 
-    def state_dict(self) -> dict:
-        return {"update": self.update.state_dict(), "scaler": self.scaler.state_dict()}
+    def is_lowering_scale(self, like: Tensor) -> Tensor:
+        """Whether float16's loss scale is still high enough to explain a skipped step."""
+        return self.scaler.scale(torch.ones_like(like)) > 1
 
-    def load_state_dict(self, state: dict) -> None:
-        self.update.load_state_dict(state["update"])
-        self.scaler.load_state_dict(state["scaler"])
+    def state_dict(self) -> dict[str, Any]:
+        """Moments by their parameters' names and in their shapes. No setting is stored here."""
+        moments = {}
+        for name, parameter in self.parameters.items():
+            state = self.update.state.get(self.views[parameter], {})
+            moments[name] = {key: _in_own_order(value, parameter) for key, value in state.items()}
+        return {"moments": moments, "scaler": self.scaler.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, parameter in self.parameters.items():
+            self.update.state[self.views[parameter]] = {
+                key: _in_memory_order(value, parameter).to(parameter.device).contiguous()
+                for key, value in state["moments"].get(name, {}).items()
+            }
+        if state["scaler"]:  # Else that was not float16, and the scale starts afresh.
+            self.scaler.load_state_dict(state["scaler"])
+
+
+def _in_memory_order(tensor: Tensor, parameter: Tensor) -> Tensor:
+    """What belongs to a channels-last kernel, as a contiguous view.
+
+    On a CPU, torch's fused update copies any other tensor, which takes longer than the update.
+    """
+    return tensor.permute(0, 2, 3, 1) if _is_channels_last(tensor, parameter) else tensor
+
+
+def _in_own_order(tensor: Tensor, parameter: Tensor) -> Tensor:
+    return tensor.permute(0, 3, 1, 2) if _is_channels_last(tensor, parameter) else tensor
+
+
+def _is_channels_last(tensor: Tensor, parameter: Tensor) -> bool:
+    return tensor.ndim == 4 and parameter.stride(1) == 1

@@ -1,6 +1,7 @@
 """Everything that a step reads and changes."""
 
 from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,30 +11,18 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from segaug.config import Config
-from segaug.data import ClassMap
 from segaug.data.loader import Batch, UnlabelledBatch
-from segaug.devices import autocast, choose_precision
-from segaug.mixing import ClassMix, CutMix, Cutout, Mixer, Mixup
+from segaug.devices import autocast
+from segaug.mixing import Mixer
 from segaug.models import Segmenter
 from segaug.models.segmenter import Head
 from segaug.training.distributed import Cluster
+from segaug.training.ema import Ema
 from segaug.training.objective import Objective
 from segaug.training.optimiser import Optimiser
+from segaug.training.schedule import Schedule
+from segaug.training.snapshot import Snapshot
 from segaug.training.teacher import Teacher
-
-MIXERS: dict[str, type[Mixer]] = {
-    "cutmix": CutMix,
-    "classmix": ClassMix,
-    "mixup": Mixup,
-    "cutout": Cutout,
-}
-
-
-def build_mixer(kind: str, p: float, alpha: float, classes: ClassMap) -> Mixer:
-    if kind == "none":
-        return CutMix(p=0)
-    return MIXERS[kind](p, alpha, num_classes=len(classes), ignore_index=classes.ignore_index)
 
 
 def seed_step(seed: int, step: int, cluster: Cluster) -> None:
@@ -44,67 +33,78 @@ def seed_step(seed: int, step: int, cluster: Cluster) -> None:
         torch.cuda.manual_seed(value)
 
 
+@dataclass
 class Trainer:
-    def __init__(
-        self,
-        config: Config,
-        model: Segmenter,
-        classes: ClassMap,
-        weight: Tensor,
-        cluster: Cluster,
-        with_teacher: bool = False,
-    ) -> None:
-        self.config, self.cluster, self.ignore_index = config, cluster, classes.ignore_index
-        self.precision = choose_precision(config.train.precision, cluster.device)
-        if cluster.size > 1 and cluster.device.type == "cuda":
-            model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
-        self.model = model.to(cluster.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-        self.parallel = None
-        if cluster.size > 1:
-            self.parallel = DistributedDataParallel(
-                model, broadcast_buffers=False, gradient_as_bucket_view=True
-            )
-        self.network: Any = self.parallel or model
-        if config.train.compile:
-            self.network = torch.compile(self.network, dynamic=False)
+    model: Segmenter
+    network: nn.Module
+    """`model`, as it is called: perhaps over ranks, and perhaps compiled."""
+    objective: Objective
+    optimiser: Optimiser
+    schedule: Schedule
+    mix: Mixer
+    cluster: Cluster
+    precision: torch.dtype
+    seed: int = 0
+    passes: int = 1
+    """Into how many parts a batch is cut."""
+    teacher: Teacher | None = None
+    ema: Ema | None = None
+    steps_done: int = 0
 
-        self.objective = Objective(config, model, classes, weight.to(cluster.device))
-        self.optimiser = Optimiser(model, config.train, self.precision)
-        self.mix = build_mixer(config.mix.kind, config.mix.p, config.mix.alpha, classes)
-        self.teacher = Teacher(model, config.semi, classes.ignore_index) if with_teacher else None
-        self.mix_unlabelled = build_mixer(config.semi.mix, config.semi.p, 1.0, classes)
-        self.first_taught_step = int(config.semi.start * config.train.steps)
-        self.steps_done = 0
+    @property
+    def result(self) -> Segmenter:
+        """The model that is validated and kept."""
+        return self.ema.model if self.ema else self.model
 
     def step(
         self, batch: Batch, unlabelled: UnlabelledBatch | None = None
     ) -> tuple[float, dict[str, Tensor]]:
-        """Learn from one batch. Returns the learning rate, and scalars on the device."""
-        seed_step(self.config.seed, self.steps_done, self.cluster)
-        passes = self.config.train.accumulate
-        images, labels = self._to_device(batch)
-        inputs: tuple[Tensor, ...] = self.mix(images, labels)
-        if self.teacher and unlabelled:
-            weak, strong, valid = self._to_device(unlabelled)
-            with autocast(self.cluster.device, self.precision):
-                inputs += (*self.mix_unlabelled(strong, self.teacher.label(weak, valid)), valid)
+        """Learn from one batch. Returns the learning rate, and scalars on the device.
 
-        shares = self.objective.shares(inputs[1].chunk(passes)) if passes > 1 else None
-        losses = []
-        for index, part in enumerate(zip(*(x.chunk(passes) for x in inputs), strict=True)):
-            with self.parallel.no_sync() if self.parallel and index < passes - 1 else nullcontext():
-                loss = self._loss(*part) if shares is None else self._loss(*part) * shares[index]
-                self.optimiser.backward(loss)
-            losses.append(loss.detach())
-        rate = self.optimiser.step(self.steps_done)
-        if self.teacher:
-            self.teacher.update_ema(self.model, max(self.steps_done - self.first_taught_step, 0))
+        A step in which anything is not finite touches nothing but the count of steps.
+        """
+        seed_step(self.seed, self.steps_done, self.cluster)
+        inputs = self._mixed(batch, unlabelled)
+        buffers, statistics = Snapshot(self.model.buffers()), Snapshot(self.objective.statistics())
+        loss = self._backward(inputs, buffers)
+        rate = self.schedule(self.steps_done)
+        applied = self.optimiser.step(rate)
+        buffers.restore_unless(applied)
+        statistics.restore_unless(applied)
+        self._update_averages(applied)
         self.steps_done += 1
 
-        figures = {"loss": sum(losses[1:], losses[0])}
+        figures = {"loss": loss.where(applied | self.optimiser.is_lowering_scale(loss), torch.nan)}
         if self.objective.augments:
             figures["strength"] = self.objective.criteria[0].latest_strength()
         return rate, figures
+
+    def _mixed(self, batch: Batch, unlabelled: UnlabelledBatch | None) -> tuple[Tensor, ...]:
+        """Images and labels; with a teacher, also its images, pseudo-labels and valid pixels."""
+        images, labels = self._to_device(batch)
+        inputs: tuple[Tensor, ...] = self.mix(images, labels)
+        if self.teacher and unlabelled:
+            if self.steps_done == self.teacher.first_step:
+                self.teacher.start_from(self.model)
+            weak, strong, valid = self._to_device(unlabelled)
+            with autocast(self.cluster.device, self.precision):
+                inputs += (*self.teacher.mix(strong, self.teacher.label(weak, valid)), valid)
+        return inputs
+
+    def _backward(self, inputs: tuple[Tensor, ...], buffers: Snapshot) -> Tensor:
+        parts = list(zip(*(tensor.chunk(self.passes) for tensor in inputs), strict=True))
+        shares = self.objective.shares([part[1] for part in parts]) if parts[1:] else None
+        ranks: Any = getattr(self.network, "_orig_mod", self.network)
+        losses = []
+        for index, part in enumerate(parts):
+            waits = isinstance(ranks, DistributedDataParallel) and part is not parts[-1]
+            with ranks.no_sync() if waits else nullcontext():
+                loss = self._loss(*part) if shares is None else self._loss(*part) * shares[index]
+                # Through the gradients, a failure reaches the optimiser on every rank.
+                loss = loss * torch.where(~loss.isfinite() | buffers.has_overflowed(), torch.nan, 1)
+                self.optimiser.backward(loss)
+            losses.append(loss.detach())
+        return sum(losses[1:], losses[0])
 
     def _loss(self, images: Tensor, labels: Tensor, *unlabelled: Tensor) -> Tensor:
         count = len(images)
@@ -118,38 +118,51 @@ class Trainer:
             self.objective.criteria[0], heads[0].logits[count:], self._padded(guesses), valid
         )
 
+    def _update_averages(self, applied: Tensor) -> None:
+        if self.teacher and (taught := self.steps_done - self.teacher.first_step) >= 0:
+            self.teacher.update(self.model, taught / (taught + 1), applied)  # At first a mean.
+        if self.ema:
+            self.ema.update(self.model, self.steps_done / (self.steps_done + 10), applied)
+
     def _padded(self, labels: Tensor) -> Tensor:
         _, height, width = labels.shape
         padded_height, padded_width = self.model.padded_size((height, width))
         padding = (0, padded_width - width, 0, padded_height - height)
-        return F.pad(labels, padding, value=self.ignore_index) if any(padding) else labels
+        return F.pad(labels, padding, value=self.objective.ignore_index) if any(padding) else labels
 
     def _to_device(self, tensors: tuple[Tensor, ...]) -> list[Tensor]:
         return [tensor.to(self.cluster.device, non_blocking=True) for tensor in tensors]
 
-    def settle_buffers(self) -> None:
-        """Give every rank the first one's running statistics, free of any overflow's traces."""
-        for module in filter(None, (self.model, self.teacher)):
-            for buffer in module.buffers():
+    def share_buffers(self) -> None:
+        """Give every rank the first one's running statistics."""
+        for module in filter(None, (self.model, self.teacher, self.ema)):
+            for buffer in module.buffers() if self.cluster.size > 1 else ():
                 if buffer.is_floating_point():
-                    buffer.nan_to_num_(nan=1, posinf=1, neginf=1)
-                    if self.cluster.size > 1:
-                        dist.broadcast(buffer, 0)
+                    dist.broadcast(buffer, 0)
 
     def _parts(self) -> dict[str, Any]:
         parts = {"model": self.model, "optimiser": self.optimiser, "isda": self.objective}
-        return parts | ({"teacher": self.teacher} if self.teacher else {})
+        optional = {"teacher": self.teacher, "ema": self.ema}
+        return parts | {name: part for name, part in optional.items() if part}
 
     def state_dict(self) -> dict[str, Any]:
-        """Seed and step are the whole state of the schedule, the samples and the randomness."""
-        states = {name: part.state_dict() for name, part in self._parts().items()}
-        return {"step": self.steps_done, "seed": self.config.seed, **states}
+        """Seed and step are the whole state of the samples and the randomness."""
+        return {
+            "step": self.steps_done,
+            "seed": self.seed,
+            "steps": self.schedule.steps,
+            "restart": self.schedule.restart,
+            "first_taught_step": self.teacher.first_step if self.teacher else None,
+            **{name: part.state_dict() for name, part in self._parts().items()},
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.steps_done = state["step"]
+        has_more_steps = state["steps"] != self.schedule.steps
+        self.schedule.restart = self.steps_done if has_more_steps else state["restart"]
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
-        for criterion in self.objective.criteria:  # `train.accumulate` may have changed.
-            criterion.step = (
-                self.steps_done * self.config.train.accumulate * self.objective.augments
-            )
+        if self.teacher:
+            self.teacher.first_step = state["first_taught_step"]
+        for criterion in self.objective.criteria:  # The number of passes may have changed.
+            criterion.step = self.steps_done * self.passes * self.objective.augments

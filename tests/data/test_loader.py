@@ -7,36 +7,48 @@ import numpy as np
 import pytest
 import torch
 
-from segaug.data import check_dataset, open_dataset
-from segaug.data.loader import choose_crop, training_batches, unlabelled_batches
-from segaug.data.transforms import Window
+from segaug.data import open_dataset
+from segaug.data.transforms import Window, choose_crop
+from segaug.data.workers import in_workers
 from segaug.errors import UserError
+from segaug.training.build import build_batches
 
 SHORT = ("train.crop=32", "train.steps=4", "train.batch_size=4", "train.color_jitter=0.3")
 
 
 @pytest.fixture
 def copies(folder):
-    image = np.random.default_rng(0).integers(0, 256, (40, 56, 3), np.uint8)
+    rng = np.random.default_rng(0)
     for name in [*(f"train/{n}" for n in range(8)), "val/0"]:
+        image = rng.integers(0, 256, (40, 56, 3), np.uint8)
         folder.put(f"images/{name}.png", image)
         folder.put(f"masks/{name}.png", (image[..., 0] > 128) * np.uint16(300))
     return folder
 
 
-def batches(folder, *settings, stream=training_batches, **options):
+def batches(folder, *settings, stream=0, start_step=0, workers=0, rank=0, world_size=1):
     config = folder.config(*SHORT, *settings)
-    return stream(open_dataset(config.data), config, **options)
+    make = build_batches(config, open_dataset(config.data), rank, world_size)[stream].make
+    return in_workers(make, range(start_step, config.train.steps), workers, pin_memory=False)
 
 
 def flat(stream):
     return torch.stack([torch.cat([part.flatten(1) for part in batch], 1) for batch in stream])
 
 
-@pytest.mark.parametrize("stream", [training_batches, unlabelled_batches])
+@pytest.mark.parametrize("stream", [0, 1], ids=["labelled", "unlabelled"])
 def test_batches_depend_on_seed_and_step_alone(copies, tmp_path, stream):
     def run(*settings, **options):
-        return flat(batches(copies, "data.labelled_share=0.4", *settings, stream=stream, **options))
+        return flat(
+            batches(
+                copies,
+                "data.labelled_share=0.4",
+                "train.augment=Affine",
+                *settings,
+                stream=stream,
+                **options,
+            )
+        )
 
     state, plain = torch.get_rng_state(), run()
     assert len(plain.flatten(0, 1).unique(dim=0)) == 16
@@ -96,11 +108,67 @@ def test_the_cache_is_renewed_when_a_file_changes(folder, tmp_path):
     assert len(list(tmp_path.rglob("*.npy"))) == 2
 
 
-def test_crops(copies):
-    survey = check_dataset(copies.open())
-    assert choose_crop(copies.config().train, survey) == (64, 64)
+def test_crops():
+    assert choose_crop(None, 2, (40, 250), (40, 250)) == (64, 256)
     with pytest.raises(UserError, match=r"train\.crop is 512×512 .* 40×56"):
-        choose_crop(copies.config("train.crop=512").train, survey)
+        choose_crop((512, 512), 2, (40, 56), (40, 56))
+
+
+@pytest.fixture
+def painted(folder):
+    """Blocks whose colour tells their class, so that any slip between the two shows."""
+    for n in range(4):
+        labels = np.random.default_rng(n).integers(3, size=(4, 6), dtype=np.uint8)
+        labels = labels.repeat(16, 0).repeat(16, 1)
+        folder.put(f"images/{n}.png", 255 * np.eye(3, dtype=np.uint8)[labels])
+        folder.put(f"masks/{n}.png", labels)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("transform", "pads"),
+    [
+        ("{VerticalFlip: {p: 1}}", False),
+        ("{Transpose: {p: 1}}", True),
+        ("{Affine: {rotate: [30, 40], p: 1}}", True),
+        ("{OneOf: {transforms: [{Rotate: {limit: [30, 40]}}], p: 1}}", True),
+        ("{CoarseDropout: {p: 1}}", True),
+    ],
+)
+def test_masks_follow_their_images_and_padding_is_ignored(painted, transform, pads):
+    settings = "train.crop=64x96", "train.scale=1", "train.color_jitter=0"
+    plain = next(batches(painted, *settings))
+    images, labels = next(batches(painted, *settings, f"train.augment=[{transform}]"))
+    assert not torch.equal(images, plain.images)
+    counted = labels != 255
+    assert (images.argmax(1) == labels)[counted].float().mean() > 0.97
+    assert (images.amax(1) > 130)[counted].float().mean() > 0.97  # Padding is grey.
+    assert counted.all() != pads
+
+
+@pytest.mark.parametrize(
+    ("transform", "message"),
+    [
+        ("VerticalFilp", "Did you mean VerticalFlip"),
+        ("{Lambda: {image: os.system}}", "cannot take Lambda"),
+        ("load", "cannot take load"),
+        ("Normalize", "cannot take Normalize"),
+        ("{Affine: {rotation: 5}}", "no argument rotation"),
+        ("{Affine: {p: 7}}", "cannot be built"),
+        ("{RandomCrop: {height: 99, width: 99}}", "RandomCrop fails"),
+    ],
+)
+def test_unfit_transforms_are_refused_at_once(painted, transform, message):
+    with pytest.raises(UserError, match=message):
+        batches(painted, f"train.augment=[{transform}]")
+
+
+def test_the_size_scales_images_of_any_size_alike(folder):
+    for n, side in enumerate((20, 200)):
+        folder.pair(f"train/{n}", np.ones((side // 2, side), np.uint8))
+    folder.pair("val/0", np.zeros((8, 8), np.uint8))
+    _, labels = next(batches(folder, "data.size=24", "train.scale=1"))
+    assert (labels == 1).sum((1, 2)).tolist() == [12 * 24] * 4
 
 
 def test_workers_outlast_signals_and_end_with_the_loader(copies):

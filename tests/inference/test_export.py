@@ -15,19 +15,20 @@ from segaug.models import build_model
 CLASSES = ClassMap({"road": [0], "car": [1], "sky": [2]})
 
 
-def make(arch, **settings):
+def make(arch, size=None, **settings):
     model = build_model(ModelConfig(arch=arch, encoder="tu-resnet10t", pretrained=False), 3)
     with torch.no_grad():
         for _ in range(20):  # BatchNorm's statistics bring the logits to a trained model's size.
             model(255 * torch.rand(2, 3, 32, 32))
-    return Predictor(model, CLASSES, EvalConfig(precision="float32", **settings), "cpu")
+    return Predictor(model, CLASSES, EvalConfig(precision="float32", **settings), "cpu", size=size)
 
 
 @pytest.mark.parametrize(
-    ("arch", "scale"), [("fpn", 1), ("deeplabv3plus", 0.533), ("paper-pspnet", 1)]
+    ("arch", "scale", "size"),
+    [("fpn", 1, None), ("deeplabv3plus", 0.533, None), ("paper-pspnet", 1, None), ("fpn", 1, 80)],
 )
-def test_onnxruntime_gives_torchs_logits_at_any_size(arch, scale, tmp_path):
-    predictor = make(arch, scales=[scale])
+def test_onnxruntime_gives_torchs_logits_at_any_size(arch, scale, size, tmp_path):
+    predictor = make(arch, size, scales=[scale])
     assert export_onnx(predictor, tmp_path / "model.onnx") == []
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     assert session.get_inputs()[0].shape == ["batch", 3, "height", "width"]

@@ -204,6 +204,48 @@ def test_paths_pictures_and_views_are_images(tmp_path):
             predict(wrong)
 
 
+@pytest.mark.parametrize("settings", [{}, {"flip": True, "window": 32, "scales": [0.75, 1]}])
+def test_a_list_is_batched_and_gives_what_each_image_gives(settings, tmp_path):
+    model, batches = network(), []
+    images = [np.roll(noise(*size), k, 0) for k, size in enumerate([(40, 50)] * 3 + [(33, 50)])]
+    Image.fromarray(images[1]).save(tmp_path / "a.png")
+    expected = [make(model, **settings).predict(image) for image in images]
+    model.register_forward_pre_hook(lambda _, inputs: batches.append(len(inputs[0])))
+    given = [images[0], tmp_path / "a.png", channels_first(images[2]) / 255, images[3]]
+    for labels, alone in zip(make(model, **settings).predict(given), expected, strict=True):
+        assert (labels == alone).mean() > 0.999
+    assert settings or batches == [3, 1]
+    assert make(model).predict([]) == []
+
+
+def test_probabilities_are_the_softmax():
+    model, image = network(), noise(40, 50)
+    expected = plain_logits(model, channels_first(image)).double().softmax(0)
+    assert_close(make(model).probabilities(image), expected)
+
+
+@pytest.mark.parametrize("shape", [(256, 128), (32, 16), (64, 32)])
+def test_the_size_resizes_the_image_and_not_its_result(shape):
+    model, image = pooling_model(2, 4), noise(*shape)
+    small = Image.fromarray(image).resize((32, 64), Image.Resampling.BILINEAR)
+    with torch.no_grad():
+        logits = model(channels_first(np.array(small))[None])[0].logits
+    sized = Predictor(model, class_map(4), EvalConfig(precision="float32"), "cpu", size=64)
+    assert_close(sized.logits(image), F.interpolate(logits, shape, mode="bilinear")[0], 0.02)
+
+
+@pytest.mark.parametrize("kind", ["16 bits", "turned"])
+def test_an_opened_picture_gives_what_its_file_gives(kind, tmp_path):
+    predict, path = make(pooling_model(1, 4)), tmp_path / ("a.jpg" if kind == "turned" else "a.png")
+    exif = Image.Exif()
+    exif[274] = 6
+    if kind == "turned":
+        Image.fromarray(noise(20, 30)).save(path, exif=exif)
+    else:
+        Image.fromarray(noise(20, 30)[..., 0] * np.uint16(257)).save(path)
+    np.testing.assert_array_equal(predict.logits(Image.open(path)), predict.logits(path))
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("arch", ["fpn", "deeplabv3plus", "unet", "paper-pspnet"])
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])

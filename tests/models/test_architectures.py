@@ -9,7 +9,6 @@ from segaug.config import ModelConfig
 from segaug.errors import UserError
 from segaug.models import build_model
 from segaug.models.catalogue import ARCHITECTURES
-from segaug.models.precision import LowPrecisionResizing
 
 SMALL_DPT = {"decoder_intermediate_channels": [16, 16, 32, 32], "decoder_fusion_channels": 16}
 
@@ -114,24 +113,3 @@ def test_pads_as_little_as_needed():
 def test_compiles_to_one_graph(arch):
     model = build_model(small(arch, encoder="tu-resnet10t", aux_weight=0.4), 3)
     assert len(torch.compile(model, fullgraph=True, backend="eager")(pixels(2, 3, 50, 70))) == 2
-
-
-@pytest.mark.parametrize("arch", ["fpn", "deeplabv3plus", "upernet", "unet", "segformer", "pan"])
-def test_low_precision_resizing_keeps_values_and_gradients(arch):
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    model = build_model(small(arch), 3).eval().to(device)
-    with torch.no_grad():
-        stages = model.encoder(torch.randn(2, 3, 128, 160, device=device))
-    stages[-1].requires_grad_()
-
-    def value_and_gradient(logits):
-        return logits.float(), *torch.autograd.grad(logits.float().square().sum(), stages[-1])
-
-    exact = value_and_gradient(model.main(stages).logits)
-    with torch.autocast(device, torch.bfloat16), LowPrecisionResizing():
-        head = model.main(stages)
-    assert head.features.dtype == torch.bfloat16
-    for ours, expected, tolerance in zip(
-        value_and_gradient(head.logits), exact, (0.03, 0.3), strict=True
-    ):
-        assert (ours - expected).norm() < tolerance * expected.norm()

@@ -1,12 +1,14 @@
 import huggingface_hub
 import pytest
 import safetensors.torch
+import segmentation_models_pytorch as smp
 import timm
 import torch
 
 from segaug.config import load_config
 from segaug.errors import UserError
-from segaug.models import build_model, load_weights, save_weights
+from segaug.models import build_model, encoders, load_weights, save_weights
+from segaug.models.segmenter import evaluating
 
 
 def build(*settings, classes=3):
@@ -94,3 +96,52 @@ def test_unfit_weights_are_refused(tmp_path):
     safetensors.torch.save_file(model.state_dict(), path, {"format_version": "99"})
     with pytest.raises(UserError, match="format version 99"):
         load_weights(model, path)
+
+
+@pytest.mark.parametrize(
+    ("encoder", "timm_name"),
+    [("inceptionv4", "inception_v4"), ("xception", "legacy_xception"), ("dpn68", "dpn68")],
+)
+def test_an_encoder_from_a_file_gets_its_own_normalisation(encoder, timm_name):
+    model, card = build(f"model.encoder={encoder}"), timm.get_pretrained_cfg(timm_name)
+    assert (model.mean.flatten() / 255).tolist() == pytest.approx(card.mean)
+    assert (model.std.flatten() / 255).tolist() == pytest.approx(card.std)
+
+
+def test_every_smp_encoder_is_asked_for_weights_that_it_has(monkeypatch):
+    for name, entry in smp.encoders.encoders.items():
+        assert encoders.weights_tag(name) in entry["pretrained_settings"]
+
+    def download(repository, **_):
+        raise OSError(repository)
+
+    monkeypatch.setattr(smp.encoders, "hf_hub_download", download)
+    with pytest.raises(UserError, match=r"smp-hub/dpn68b\.imagenet-?\+?5k"):
+        build("model.encoder=dpn68b", "model.pretrained=true")
+
+
+def test_an_encoders_file_adapts_to_the_bands(tmp_path):
+    source, path = timm.create_model("resnet10t"), tmp_path / "encoder.safetensors"
+    safetensors.torch.save_file(source.state_dict(), path)
+    config = load_config(None, ["model.encoder=tu-resnet10t", f"model.encoder_weights={path}"])
+    grey = torch.randn(1, 1, 32, 32)
+    for bands in (1, 6):
+        first = build_model(config.model, 2, bands=bands).encoder.model.conv1[0]
+        expected = source.conv1[0](grey.expand(1, 3, -1, -1))
+        torch.testing.assert_close(first(grey.expand(1, bands, -1, -1)), expected)
+
+
+def test_layers_that_cache_in_eval_mode_follow_their_weights(tmp_path):
+    """TinyViT keeps its attention biases from its first call in eval mode until `train()`."""
+    source, images = build("model.encoder=tu-tiny_vit_5m_224"), 255 * torch.rand(1, 3, 64, 64)
+    with evaluating(source):
+        source(images)
+    with torch.no_grad():
+        for name, parameter in source.named_parameters():
+            parameter += torch.randn_like(parameter) * ("attention_biases" in name)
+        save_weights(source, tmp_path / "model.safetensors")
+        loaded = build("model.encoder=tu-tiny_vit_5m_224")
+        load_weights(loaded, tmp_path / "model.safetensors")
+        logits = [model.eval()(images)[0].logits for model in (source, loaded)]
+        expected = source.train().eval()(images)[0].logits
+    torch.testing.assert_close(logits, [expected] * 2)

@@ -1,7 +1,12 @@
+import signal
+
 import pytest
 
 from segaug.config import load_config
 from segaug.data.synthetic import draw_dataset
+from segaug.errors import Stopped
+from segaug.training import train
+from segaug.training.trainer import Trainer
 
 
 @pytest.fixture(scope="session")
@@ -22,3 +27,23 @@ def words(scenes, tmp_path):
 @pytest.fixture
 def configure(words):
     return lambda *more: load_config(None, [*words, *more])
+
+
+@pytest.fixture
+def interrupt():
+    """Train until a signal arrives during some step."""
+
+    def run(config, at_step, number=signal.SIGINT):
+        step = Trainer.step
+
+        def step_then_signal(trainer, *batches):
+            result = step(trainer, *batches)
+            if trainer.steps_done == at_step:
+                signal.raise_signal(number)
+            return result
+
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(Stopped, match=f"step {at_step}"):
+            patch.setattr(Trainer, "step", step_then_signal)
+            train(config)
+
+    return run

@@ -1,10 +1,14 @@
 import json
+import shutil
 
 import pytest
+from PIL import Image
 from scipy import stats
 
+from segaug.data.synthetic import draw_dataset
 from segaug.errors import UserError
-from segaug.training.comparing import choose_variants
+from segaug.training import train
+from segaug.training.comparing import choose_variants, compare
 from segaug.training.differences import Outcome, summarise
 
 
@@ -53,3 +57,42 @@ def test_the_command_reports_and_resumes(words, segaug_command, tmp_path):
     assert segaug_command(*command, "--jobs", 1).returncode == 0
     assert len(written) == 4
     assert written == {path: path.stat().st_mtime_ns for path in written}
+
+
+def test_a_diverging_variant_leaves_the_others_reported(words, segaug_command, tmp_path):
+    sweep = ["--sweep", "train.lr=0.001,1e30,0.01", "train.optimizer=sgd"]
+    result = segaug_command("compare", *words, "--seeds", 1, "--jobs", 1, *sweep)
+    assert result.returncode == 1
+    assert "train.lr=1e30 failed at seed 0: The loss has not been finite" in result.stderr
+    summary = json.loads((tmp_path / "run/comparison.json").read_text())
+    assert [it["name"] for it in summary["variants"]] == ["train.lr=0.001", "train.lr=0.01"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("model.encoder=tu-resnet_18", "b: model.encoder cannot be"),
+        ("train.augment=Flipp", "b: train.augment cannot take"),
+        ("data.root={other}", "b would be scored on other images than a"),
+    ],
+)
+def test_a_faulty_variant_stops_it_at_the_start(configure, tmp_path, change, message):
+    draw_dataset(tmp_path / "other", train=2, val=2, size=(50, 70))
+    with pytest.raises(UserError, match=message):
+        compare(configure(), {"a": [], "b": [change.format(other=tmp_path / "other")]}, [0])
+    assert not list(tmp_path.rglob("log.jsonl"))
+
+
+def test_data_that_changed_between_two_calls_is_refused(configure, scenes, tmp_path):
+    root = shutil.copytree(scenes, tmp_path / "data")
+    train(configure(f"data.root={root}", f"out={tmp_path}/run/a/seed-0"))
+    Image.new("RGB", (70, 50)).save(next(root.glob("leftImg8bit/val/*/*.png")))
+    with pytest.raises(UserError, match="replaced"):
+        compare(configure(f"data.root={root}"), {"a": [], "same": []}, [0])
+
+
+def test_a_users_own_summary_is_never_replaced(configure):
+    configure().out.mkdir()
+    (configure().out / "comparison.json").write_text("[1]")
+    with pytest.raises(UserError, match="will not be replaced"):
+        compare(configure(), {"a": [], "b": []}, [0])

@@ -37,20 +37,27 @@ def test_a_run_learns_and_fills_its_folder(configure):
 
 
 @pytest.mark.parametrize(
-    "settings",
+    ("base", "change"),
     [
-        "mix.kind=cutmix train.optimizer=sgd",
-        "mix.kind=classmix train.precision=bfloat16",
-        "mix.kind=mixup isda.covariance=diagonal",
-        "mix.kind=cutout isda.strength=0.5 isda.balance=1",
-        "loss.hard_pixels=0.01 loss.hard_pixels_min=50",
-        "data.labelled_share=0.4 semi.mix=cutmix semi.consistency=1 train.accumulate=2",
+        *(("mix.p=1", f"mix.kind={kind}") for kind in ("cutmix", "classmix", "mixup", "cutout")),
+        ("", "train.optimizer=sgd"),
+        ("", "train.precision=bfloat16"),
+        ("", "train.augment=VerticalFlip"),
+        ("train.weight_decay=1", "train.decay_norms=true"),
+        ("", "loss.dice=1"),
+        ("", "data.size=32"),
+        ("", "isda.strength=0.5"),
+        ("isda.strength=0.5", "isda.covariance=diagonal"),
+        ("isda.strength=0.5", "isda.balance=1"),
+        ("loss.hard_pixels_min=50", "loss.hard_pixels=0.01"),
+        ("data.labelled_share=0.4", "semi.mix=cutmix"),
+        ("data.labelled_share=0.4 isda.strength=0.5", "semi.consistency=1"),
     ],
 )
-def test_settings_change_what_is_learned(configure, tmp_path, settings):
+def test_each_setting_changes_what_is_learned(configure, tmp_path, base, change):
     losses = []
-    for name, words in (("default", []), ("changed", settings.split())):
-        train(configure(*words, "mix.p=1", "train.steps=3", f"out={tmp_path / name}"))
+    for name, words in (("base", base.split()), ("changed", [*base.split(), change])):
+        train(configure(*words, "train.steps=3", f"out={tmp_path / name}"))
         losses.append(Run(tmp_path / name).log()[-1]["loss"])
     assert math.isfinite(losses[1])
     assert losses[0] != losses[1]

@@ -10,18 +10,17 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from segaug.errors import Stopped, UserError
+from segaug.errors import UserError
 from segaug.run import Run
 from segaug.training import train
 from segaug.training.run_dir import claimed
-from segaug.training.trainer import Trainer
 
 
 def assert_same_end(first, second):
     first, second = Run(first), Run(second)
-    torch.testing.assert_close(
-        *(load_file(run.weights_file) for run in (first, second)), rtol=0, atol=0
-    )
+    for which in ("last", "best"):
+        weights = (load_file(run.weights(which)) for run in (first, second))
+        torch.testing.assert_close(*weights, rtol=0, atol=0)
     states = [
         torch.load(run.checkpoint_files[0], weights_only=True)["isda"] for run in (first, second)
     ]
@@ -29,20 +28,6 @@ def assert_same_end(first, second):
     assert [(e["step"], e["loss"]) for e in first.log()] == [
         (e["step"], e["loss"]) for e in second.log()
     ]
-
-
-def interrupted(config, at_step, number=signal.SIGINT):
-    step = Trainer.step
-
-    def step_then_signal(trainer, *batches):
-        result = step(trainer, *batches)
-        if trainer.steps_done == at_step:
-            signal.raise_signal(number)
-        return result
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(Stopped, match=f"step {at_step}"):
-        patch.setattr(Trainer, "step", step_then_signal)
-        train(config)
 
 
 @pytest.mark.parametrize(
@@ -53,15 +38,25 @@ def interrupted(config, at_step, number=signal.SIGINT):
         (signal.SIGTERM, "data.labelled_share=0.4 semi.start=0.8"),
     ],
 )
-def test_a_stopped_run_ends_like_one_never_stopped(configure, tmp_path, number, settings):
+def test_a_stopped_run_ends_like_one_never_stopped(
+    configure, interrupt, tmp_path, number, settings
+):
     train(configure(*settings.split(), f"out={tmp_path / 'straight'}"))
-    interrupted(configure(*settings.split()), 3, number)
+    interrupt(configure(*settings.split()), 3, number)
     train(configure(*settings.split(), "train.workers=2"))
     assert_same_end(tmp_path / "run", tmp_path / "straight")
 
 
 def test_a_killed_run_ends_like_one_never_stopped(configure, words, tmp_path):
-    more = ["train.steps=40", "mix.kind=cutmix", "train.checkpoint_every=3"]
+    train(configure(f"out={tmp_path / 'first'}"))
+    more = "train.steps=40 mix.kind=cutmix train.checkpoint_every=3 train.validate_every=7 "
+    more += "data.size=60 loss.dice=1 train.augment=RandomRotate90,Affine train.ema=0.9 "
+    more = [
+        *more.split(),
+        "train.clip_grad=1",
+        "train.layer_decay=0.9",
+        f"model.init={tmp_path}/first",
+    ]
     train(configure(*more, f"out={tmp_path / 'straight'}"))
     run, dice = Run(tmp_path / "run"), random.Random(0)
     environment = os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())}
@@ -85,10 +80,10 @@ def test_a_killed_run_ends_like_one_never_stopped(configure, words, tmp_path):
 
 
 @pytest.mark.parametrize("damage", ["cut", "flipped"])
-def test_a_damaged_checkpoint_falls_back_on_the_one_before(configure, tmp_path, damage):
+def test_a_damaged_checkpoint_falls_back_on_the_one_before(configure, interrupt, tmp_path, damage):
     train(configure(f"out={tmp_path / 'straight'}"))
     config = configure("train.checkpoint_every=2")
-    interrupted(config, 3)
+    interrupt(config, 3)
     newest = Run(config.out).checkpoint_files[0]
     content = newest.read_bytes()
     middle = len(content) // 2
@@ -99,9 +94,9 @@ def test_a_damaged_checkpoint_falls_back_on_the_one_before(configure, tmp_path, 
     assert_same_end(config.out, tmp_path / "straight")
 
 
-def test_a_full_disk_costs_no_checkpoint(configure, tmp_path, monkeypatch):
+def test_a_full_disk_costs_no_checkpoint(configure, interrupt, tmp_path, monkeypatch):
     train(configure(f"out={tmp_path / 'straight'}"))
-    interrupted(configure(), 3)
+    interrupt(configure(), 3)
     fsync = os.fsync
 
     def full(descriptor):
@@ -126,8 +121,8 @@ class Trap:
 
 
 @pytest.mark.parametrize("message", ["damaged", "format version 99"])
-def test_foreign_checkpoints_are_refused_and_run_no_code(configure, tmp_path, message):
-    interrupted(configure(), 3)
+def test_foreign_checkpoints_are_refused_and_run_no_code(configure, interrupt, tmp_path, message):
+    interrupt(configure(), 3)
     for path in Run(configure().out).checkpoint_files:
         torch.save(
             Trap(tmp_path / "sprung") if message == "damaged" else {"format_version": 99}, path
@@ -150,13 +145,13 @@ def test_a_users_own_file_is_never_overwritten(configure):
     own = configure().out / "config.yaml"
     own.parent.mkdir()
     own.write_text("seed: 1\n")
-    with pytest.raises(UserError, match="not from a run"):
+    with pytest.raises(UserError, match="will not be replaced"):
         train(configure())
     assert own.read_text() == "seed: 1\n"
 
 
 def test_two_processes_cannot_share_a_folder(configure, words, segaug_command):
-    with claimed(configure()):
+    with claimed(Run(configure().out)):
         result = segaug_command("train", *words)
     assert result.returncode == 1
     assert result.stderr.startswith("error: Another process is training into")

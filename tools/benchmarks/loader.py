@@ -2,6 +2,7 @@
 
 import statistics
 from functools import partial
+from itertools import count
 
 import albumentations
 import cv2
@@ -13,8 +14,8 @@ from benchmarks.tables import Row
 from benchmarks.timing import once
 from segaug.config import load_config, override
 from segaug.data import open_dataset
-from segaug.data.loader import training_batches
 from segaug.data.synthetic import draw_dataset
+from segaug.training.build import build_batches
 
 CROP, SCALES, BATCH, ROUNDS = 769, (0.5, 2.0), 8, 10
 
@@ -44,12 +45,11 @@ def rows(scratch):
     config = load_config(None, [f"data.root={scratch}/data", *settings])
     dataset = open_dataset(config.data)
     cached = override(config, [f"data.cache={scratch}/cache"])
-    loaders = usual_batches(dataset), *(training_batches(dataset, it) for it in (config, cached))
+    streams = [map(build_batches(it, dataset)[0].make, count()) for it in (config, cached)]
+    loaders = usual_batches(dataset), *streams
 
-    threads = cv2.getNumThreads()
     cv2.setNumThreads(1)
     rounds = [[once(partial(next, loader)) for loader in loaders] for _ in range(ROUNDS + 1)]
-    cv2.setNumThreads(threads)
     # The first round fills the cache. Means, because a sample's cost depends on its scale.
     usual, *ours = (statistics.mean(times) / BATCH for times in zip(*rounds[1:], strict=True))
     yield Row("Loading a sample", usual, ours[0])

@@ -37,7 +37,7 @@ def measure_bands(data: DataConfig, training: list[Sample], notes: list[str]) ->
     finite = (it for it in declared if it is not None and abs(it) < 3.4028235e38)
     nodata = next(finite, None)
     values = np.concatenate([as_floats(it.pixels, nodata, it.nodata) for it in rasters])
-    ranges = [_range(band[~np.isnan(band)]) for band in values.T]
+    ranges = [robust_range(band[~np.isnan(band)]) for band in values.T]
     notes.append(
         f"Images: {counted(count, 'band')} of {dtype}, scaled from "
         f"{some([f'{low:g} to {high:g}' for low, high in ranges], limit=6)} (data.bands)"
@@ -62,7 +62,7 @@ def _last_band_is_alpha(samples: list[Sample]) -> bool:
     return not shown.size or shown.min() == shown.max() or np.median(shown) >= 250
 
 
-def _range(values: np.ndarray) -> tuple[float, float]:
+def robust_range(values: np.ndarray) -> tuple[float, float]:
     if not values.size:
         return 0.0, 1.0
     least, most = values.min(), values.max()

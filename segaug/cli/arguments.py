@@ -1,19 +1,12 @@
-"""The terminal, and the arguments that several commands share."""
+"""The arguments that several commands share."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.progress import Progress
 
 from segaug.config import Config, load_config
-
-# No markup or emoji codes: class names and paths are the user's text.
-console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 Settings = Annotated[
     list[str] | None,
@@ -36,11 +29,3 @@ def config_from(words: list[str] | None) -> Config:
     if words and ("=" not in words[0] or os.path.isfile(words[0])):  # noqa: PTH113 (any length)
         return load_config(words[0], words[1:])
     return load_config(None, words or [])
-
-
-@contextmanager
-def progress(description: str, total: int) -> Iterator[Callable[[], None]]:
-    """A bar, where the output is a terminal. Yields the call that advances it."""
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task(description, total=total)
-        yield lambda: bar.advance(task)

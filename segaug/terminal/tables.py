@@ -5,12 +5,12 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-from segaug.cli.console import console
 from segaug.formatting import counted
+from segaug.terminal.console import console
 
 
-def print_scores(metrics: dict[str, Any]) -> None:
-    """Print what `Scores.to_json()` gave."""
+def print_scores(metrics: dict[str, Any], weights: str | None = None) -> None:
+    """Print what `Scores.to_json()` gave, and whether a run's `last` or `best` weights did."""
     means = metrics["miou"], metrics.get("iiou")
     _print_table("class", metrics["iou"], metrics.get("class_iiou"), means)
     if "category_iou" in metrics:
@@ -19,6 +19,7 @@ def print_scores(metrics: dict[str, Any]) -> None:
     console.print(
         f"mIoU {_percent(metrics['miou'])}, pixel accuracy {_percent(metrics['pixel_accuracy'])}, "
         f"on {counted(len(metrics['images']), 'image')}"
+        + (f", with the {weights} weights" if weights else "")
     )
 
 

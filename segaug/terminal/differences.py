@@ -6,10 +6,12 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from segaug.cli.console import console
+from segaug.terminal.console import console
 
 
 def print_comparison(summary: dict[str, Any]) -> None:
+    if not summary["variants"]:
+        return
     baseline, *others = summary["variants"]
     table = _table("variant", "mIoU", "difference", "95% interval", "time", "verdict")
     table.add_row(
@@ -30,9 +32,9 @@ def print_comparison(summary: dict[str, Any]) -> None:
             _verdict(variant),
         )
     by_class = _table("class", *(variant["name"] for variant in others))
-    for name in others[0]["class_differences"]:
+    for name in others[0]["class_differences"] if others else ():
         by_class.add_row(name, *(_signed(v["class_differences"].get(name)) for v in others))
-    console.print("", by_class, "", table)
+    console.print(*(["", by_class] if others else []), "", table)
 
 
 def _verdict(variant: dict[str, Any]) -> str:

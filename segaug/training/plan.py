@@ -1,0 +1,72 @@
+"""What a run is about to do, and how long that will take."""
+
+from dataclasses import dataclass
+
+import torch
+
+from segaug.config import Config
+from segaug.config.model import CUSTOM
+from segaug.data import Dataset
+from segaug.formatting import counted, some
+from segaug.training.trainer import Trainer
+from segaug.training.validation import Validator
+
+FORWARD_SHARE = 1 / 3  # Of the time of a step.
+TAUGHT_STEP = 2 + FORWARD_SHARE  # Twice the images, and the teacher's pass.
+
+
+@dataclass(frozen=True)
+class Plan:
+    lines: list[str]
+    first_step: int
+    steps: int
+    batch_size: int
+    first_taught_step: int
+    validate_every: int
+    validation_cost: float
+    """In steps."""
+
+    def seconds_left(self, step: int, seconds_per_step: float) -> float:
+        """From the time that the steps up to `step` took."""
+        taught = self.steps - max(step, self.first_taught_step)
+        validations = -(-self.steps // self.validate_every) - step // self.validate_every
+        work = self.steps - step + taught * (TAUGHT_STEP - 1) + validations * self.validation_cost
+        return work * seconds_per_step / (TAUGHT_STEP if step > self.first_taught_step else 1)
+
+
+def make_plan(
+    config: Config, dataset: Dataset, size: tuple[int, int], trainer: Trainer, validator: Validator
+) -> Plan:
+    """`size` is the typical (height, width) of the images as the network sees them."""
+    train, model, names = config.train, config.model, dataset.classes.names
+    assert train.crop is not None
+    counts = {name: len(dataset.split(name)) for name in ("train", "val")}
+    unlabelled = f", {len(dataset.unlabelled):,} unlabelled" if trainer.teacher else ""
+    network = f"{model.arch} on {model.encoder}"
+    if model.arch == CUSTOM:
+        network = f"your {type(trainer.model.encoder).__name__}"
+    millions = sum(parameter.numel() for parameter in trainer.model.parameters()) / 1e6
+    epochs = train.steps * train.batch_size / counts["train"]
+    device = trainer.cluster.device
+    place = str(device) if device.type != "cpu" else counted(torch.get_num_threads(), "CPU thread")
+    lines = [
+        f"Images:  {counts['train']:,} train, {counts['val']:,} validate{unlabelled}",
+        f"Classes: {len(names):,} ({some(names, 12)})",
+        f"Model:   {network}, {millions:.3g}M parameters"
+        + (f", from {model.init}" if model.init else ""),
+        f"Sizes:   images {'resized to' if config.data.size else 'of'} about {size[0]}×{size[1]}, "
+        f"crops of {train.crop[0]}×{train.crop[1]} (height×width)",
+        f"Steps:   {train.steps:,} of {counted(train.batch_size, 'image')} ({epochs:,.1f} epochs), "
+        f"on {place}, into {config.out}",
+    ]
+    views = sum(scale**2 for scale in config.eval.scales) * (2 if config.eval.flip else 1)
+    validated = views * counts["val"] * size[0] * size[1]
+    return Plan(
+        lines,
+        trainer.steps_done,
+        train.steps,
+        train.batch_size,
+        trainer.teacher.first_step if trainer.teacher else train.steps,
+        validator.every,
+        FORWARD_SHARE * validated / (train.batch_size * train.crop[0] * train.crop[1]),
+    )
