@@ -66,6 +66,12 @@ def test_the_page_on_training_from_python_runs():
     assert names["labels"].shape == (64, 64)
 
 
+def test_the_example_with_a_network_of_ones_own(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["own_network.py", str(ROOT / "tests/fixtures/format-1/data")])
+    assert runpy.run_path(str(ROOT / "examples/own_network.py"))["model"].metrics["miou"] > 0.7
+    assert "Predicted [(32, 40), " in capsys.readouterr().out
+
+
 def python_blocks(page):
     text = (ROOT / page).read_text(encoding="utf-8")
     return re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
