@@ -1,6 +1,6 @@
 """Reading a whole data set once, to count its pixels and find every bad file."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -101,7 +101,7 @@ def check_dataset(dataset: Dataset, advance: Callable[[], object] = lambda: None
     `advance` is called once for each sample of `dataset.parts`.
     """
     survey = Survey(dataset.classes.names, {}, [])
-    has_pictures, dark = False, []
+    has_pictures, dark, black = False, [], defaultdict(list)
     for name, samples in dataset.parts.items():
         tally = survey.splits[name] = Tally(np.zeros(len(dataset.classes), np.int64))
         masks = (
@@ -119,6 +119,8 @@ def check_dataset(dataset: Dataset, advance: Callable[[], object] = lambda: None
             if isinstance(mask, MaskFacts):
                 if isinstance(image, ImageFacts):
                     problems += _pair_problems(sample, image, mask)
+                if mask.is_black:
+                    black["opaque" if mask.values == [0] else "shaped"].append(sample.mask)
                 problems += _count(dataset, sample, mask, tally)
             survey.problems += problems
             advance()
@@ -128,9 +130,18 @@ def check_dataset(dataset: Dataset, advance: Callable[[], object] = lambda: None
             "black. Save all images at one depth."
             for path in dark
         ]
+    survey.problems += [
+        f"{path} is opaque black. That is an empty mask, or a full one if it is drawn in alpha as "
+        f"{black['shaped'][0]} is. Make it wholly transparent, or white."
+        for path in (black["opaque"] if black["shaped"] else [])
+    ]
     survey.problems = list(dict.fromkeys(survey.problems))  # A stack's pages share theirs.
-    if not survey.problems and "train" in survey.splits and not survey.train_pixels.any():
-        survey.problems.append("Every training pixel is ignored. Check data.ignore.")
+    train = survey.splits.get("train")
+    if not survey.problems and train and train.ignored and np.count_nonzero(train.pixels) < 2:
+        but = "".join(f" or {survey.names[label]}" for label in np.flatnonzero(train.pixels))
+        survey.problems.append(
+            f"Every training pixel is ignored{but}. Check data.classes and data.ignore."
+        )
     return survey
 
 

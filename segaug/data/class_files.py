@@ -93,7 +93,8 @@ def _from_text(text: str, is_table: bool) -> list[Row]:
         names = re.split(r"\s*[,;\t]\s*", names[0])
     # Forms and page layouts have classes called `title`, `name` or `label`.
     plausible = ("title",) if is_table else ("title", "name", "label", "category")
-    has_header = bool(names) and _column(names[0]) == "name" and names[0].lower() not in plausible
+    role = _column(names[0]) if names and names[0].lower() not in plausible else None
+    has_header = role == "name" or (role == "value" and all(map(str.isdecimal, names[1:])))
     return [Row(name) for name in names[has_header:]]
 
 
@@ -128,7 +129,8 @@ def _from_tree(tree: Any) -> list[Row]:
         for key in ("classes", "labels", "categories", "names"):
             if isinstance(tree.get(key), list | dict):
                 return _from_tree(tree[key])
-        return [_from_entry(key, value) for key, value in tree.items()]
+        rows = [_from_entry(key, value) for key, value in tree.items()]
+        return sorted(rows, key=lambda row: row.value or 0)  # A table's keys have no order.
     if isinstance(tree, list):
         return [_from_entry(None, entry) for entry in tree]
     raise ValueError("it holds neither a list nor a table")
@@ -142,7 +144,8 @@ def _from_entry(key: str | None, entry: Any) -> Row:
         elif isinstance(part, list) or (part and part.startswith("#")):
             fields["color"] = part
         elif part is not None:
-            fields["value" if key and re.fullmatch(r"-?\d+", part) else "name"] = part
+            is_value = key and ("name" in fields or re.fullmatch(r"-?\d+", _plain_numbers(part)))
+            fields["value" if is_value else "name"] = part
     return _row(fields, f"the entry {key or entry!r:.60}")
 
 
@@ -150,10 +153,10 @@ def _row(fields: dict[str, Any], place: str) -> Row:
     if isinstance(fields.get("name"), list | dict):
         raise ValueError(f"{place} has a list or a table in place of a name")
     name, value, color = str(fields.get("name") or "").strip(), None, None
-    if not name:
-        raise ValueError(f"{place} has no name")
+    if not name or re.search(r"[\x00-\x08\x0e-\x1f]", name):
+        raise ValueError(f"{place} has no name, or one with control characters")
     if "value" in fields:
-        number = as_raw_value(str(fields["value"]).strip().removesuffix(".0"))
+        number = as_raw_value(_plain_numbers(fields["value"]))
         if not isinstance(number, int) or number > 65535:
             raise ValueError(f"{place} has {fields['value']!r} in place of a mask value")
         value = number
@@ -161,10 +164,16 @@ def _row(fields: dict[str, Any], place: str) -> Row:
     if "red" in fields:
         written = [fields.get(channel) for channel in ("red", "green", "blue")]
     if written is not None:
-        digits = re.sub(r"\.0+\b", "", str(written)).strip().removeprefix("#")
+        digits = str(written).strip().removeprefix("#")
         is_hex = re.fullmatch(r"[0-9a-fA-F]{6}", digits)
-        channels = re.findall(r"[-\d.]+", digits)
+        channels = re.findall(r"[-\d.]+", _plain_numbers(digits))
         color = str(as_raw_value(f"#{digits}" if is_hex else " ".join(channels)))
         if not color.startswith("#"):
             raise ValueError(f"{place} has {written!r} in place of a colour")
     return Row(name, value, color)
+
+
+def _plain_numbers(cell: Any) -> str:
+    """`128` for the `128.0` or `1.28E+02` of a spreadsheet."""
+    number = r"\d+(\.\d+)?E\+\d\d?\b|\d+\.\d+"
+    return re.sub(number, lambda it: f"{float(it[0]):g}", str(cell).strip(), flags=re.IGNORECASE)

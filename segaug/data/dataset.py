@@ -54,7 +54,7 @@ class Dataset:
         """Every image once: the splits, training first, and the unlabelled images."""
         order = sorted(self.splits, key=lambda name: (name != "train", name != "val", name))
         parts = {name: self.splits[name] for name in order}
-        if self.held_out and parts["val"] == parts["train"]:
+        if self.held_out and parts["val"] == parts.get("train"):
             del parts["val"]
         return parts | ({"unlabelled": self.unlabelled} if self.unlabelled else {})
 

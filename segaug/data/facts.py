@@ -24,7 +24,7 @@ from segaug.data.values import black_and_white, count_values, grey
 from segaug.errors import UserError
 from segaug.threads import MAX_THREADS, in_threads
 
-_DATABASE = "checked-2.sqlite"  # The number changes whenever a file would give other facts.
+_DATABASE = "checked-3.sqlite"  # The number changes whenever a file would give other facts.
 _CHUNK = 512
 
 Item = TypeVar("Item")
@@ -57,6 +57,7 @@ class MaskFacts(NamedTuple):
     """Whether the palette has colours that the file does not use."""
     lossy: bool = False
     nodata: int | None = None
+    is_black: bool = False
 
     def pixels(self, as_colors: bool = False) -> dict[RawValue, int]:
         if not as_colors:
@@ -143,7 +144,7 @@ def _inspect_mask(sample: Sample, threshold: int | None) -> MaskFacts:
         counts = count_values(canvas)
         values = [categories[int(position)] for position in counts]
         return MaskFacts(canvas.shape[0], canvas.shape[1], values, list(counts.values()), pages)
-    raw, palette, lossy, nodata = open_masks(sample.masks, sample.page)
+    raw, palette, lossy, nodata, is_black = open_masks(sample.masks, sample.page)
     if threshold:
         raw, palette, lossy, nodata = black_and_white(raw, threshold), None, False, None
     counts = count_values(raw)
@@ -153,9 +154,8 @@ def _inspect_mask(sample: Sample, threshold: int | None) -> MaskFacts:
             "saved as JPEG. Give the masks' folder as data.masks, and save masks as PNG."
         )
     height, width = raw.shape[:2]
-    facts = MaskFacts(
-        height, width, list(counts), list(counts.values()), pages, lossy=lossy, nodata=nodata
-    )
+    facts = MaskFacts(height, width, list(counts), list(counts.values()), pages)
+    facts = facts._replace(lossy=lossy, nodata=nodata, is_black=is_black)
     if palette is None:
         return facts
     shown: list[RawValue] = [

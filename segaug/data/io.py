@@ -36,6 +36,8 @@ class Mask(NamedTuple):
     lossy: bool = False
     nodata: int | None = None
     """A value that the file declares to be no data."""
+    is_black: bool = False
+    """Whether the file is black all over, so that only its alpha channel can show a shape."""
 
     def shown(self) -> np.ndarray:
         """`raw`, but a palette file's colours."""
@@ -93,7 +95,10 @@ def open_mask(path: Path, page: int | None = None) -> Mask:
         ImageOps.exif_transpose(file, in_place=True)
         if file.mode == "P":
             colors = np.array(file.getpalette() or [0, 0, 0], np.uint8)
-            return Mask(np.array(file), colors.reshape(-1, 3))
+            colors = colors.reshape(-1, 3)
+            if "transparency" in file.info and (colors == colors[0]).all():  # Alpha alone.
+                return _as_mask(_as_raster(file.convert("RGBA")), path)
+            return Mask(np.array(file), colors)
         return _as_mask(_as_raster(file), path)._replace(lossy=lossy)
 
 
@@ -189,12 +194,14 @@ def _as_raster(image: Image.Image) -> Raster:
 
 def _as_mask(raster: Raster, path: Path) -> Mask:
     pixels, has_alpha, nodata = raster
+    is_black = has_alpha and not pixels[..., :-1].any() and bool(pixels.any())
     if has_alpha:
         pixels = _without_alpha(pixels)
     first, *others = (pixels[..., band] for band in range(pixels.shape[2]))
     if all(np.array_equal(first, other) for other in others):
         declared = int(nodata) if nodata is not None and 0 <= nodata <= 65535 else None
-        return Mask(_whole_numbers(np.ascontiguousarray(first), nodata, path), nodata=declared)
+        values = _whole_numbers(np.ascontiguousarray(first), nodata, path)
+        return Mask(values, nodata=declared, is_black=is_black)
     if pixels.dtype != np.uint8 or pixels.shape[2] != 3:
         raise UserError(
             f"{path} has {pixels.shape[2]} different bands of {pixels.dtype}, but a mask has one "

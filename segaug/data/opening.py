@@ -42,7 +42,9 @@ def open_dataset(data: DataConfig, bands: Bands | None = None) -> Dataset:
 
 def open_format_1(data: DataConfig) -> Dataset:
     """As runs without a record were trained: first pages, 8-bit RGB, and lots by name alone."""
-    source = describe(data, stacks=False)
+    source = describe(data)
+    for part in source.splits.values():
+        part[:] = [replace(sample, name=sample.file_name) for sample in part if not sample.page]
     dataset = Dataset(data, source, decide_classes(data, source), splits=_own_splits(data, source))
     if "val" not in dataset.splits and (samples := dataset.splits.get("train")):
         groups = [photograph(sample) for sample in samples]

@@ -182,7 +182,7 @@ def _compare_with_files(
 def _reopen_format_1(run: Run, data: DataConfig) -> Dataset:
     dataset = open_format_1(data)
     if before := validated_names(run):
-        now = {sample.name for sample in dataset.split(run.config().data.split)}
+        now = {sample.name for sample in dataset.split("val")}
         if changes := {
             kind: sorted(names)
             for kind, names in (("added", now - before), ("removed", before - now))

@@ -56,7 +56,7 @@ class Sample:
     @property
     def file_name(self) -> str:
         """`name` without the page, which all samples of a stack share."""
-        return self.name if self.page is None else self.name.rpartition("[")[0]
+        return self.name.removesuffix(f"[{self.page}]")
 
     @property
     def images(self) -> tuple[Path, ...]:

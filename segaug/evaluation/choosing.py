@@ -31,9 +31,9 @@ def data_for_run(run: Run, overrides: Sequence[str]) -> tuple[Dataset, str]:
         dataset = open_dataset(
             data.model_copy(update={"labelled_share": 1}), Bands.from_config(data)
         )
-        if dataset.held_out and not (is_chosen and split == "train"):
+        if dataset.held_out and (split == "all" or not is_chosen):
             dataset = dataset.undivided()
-            split = "all" if split in ("val", "all") else split
+            split = "all" if split == "val" else split
     if not (is_chosen and data.split in ("train", "all")):
         split = _leave_out_trained(dataset, split, run, is_own_validation)
     return dataset, split

@@ -316,7 +316,7 @@ def test_whole_clips_are_held_out(folder, name, clips):
         for name in ("train", "val")
     )
     assert train and val and not train & val
-    assert any("each clip stays on one side" in note for note in dataset.notes)
+    assert any("stays on one side" in note for note in dataset.notes)
 
 
 def test_one_video_is_held_out_in_stretches(folder):
@@ -342,3 +342,38 @@ def test_each_class_that_can_be_is_on_both_sides(folder, rare):
     splits = check_dataset(folder.open()).splits
     assert (splits["train"].pixels > 0).tolist() == [True, True, True]
     assert (splits["val"].pixels > 0).tolist() == [True, True, False]
+
+
+def test_opaque_black_among_shapes_in_alpha(folder):
+    black = np.zeros((48, 64, 3), np.uint8)
+    write(folder, [np.dstack([black, 255 * it]) for it in (boxes(0, (1,)), 1 + boxes(1, ()))])
+    (problem,) = check_dataset(folder.open()).problems
+    assert "1.png is opaque black" in problem
+    folder.put("masks/1.png", np.full((48, 64, 4), 255, np.uint8))
+    assert_reads(folder.open(), [boxes(0, (1,)), 1 + boxes(1, ())])
+
+
+def test_shapes_in_alpha_after_an_optimiser_made_palettes_of_them(folder):
+    truth = [boxes(0, (1,)), boxes(1, (1,))]
+    for n, labels in enumerate(truth):
+        picture = Image.fromarray(labels ^ n)
+        picture.putpalette([255] * 6)
+        folder.put(f"images/{n}.png", photo(n))
+        folder.put(f"masks/{n}.png", picture, transparency=n)
+    assert_reads(folder.open(), truth)
+
+
+def test_folders_of_splits_or_scenes_are_no_classes(folder, new_folder):
+    scenes = new_folder()
+    for n, (split, scene) in enumerate([("Training", "Yard"), ("Validation", "Shed")] * 2):
+        folder.put(f"ISBI_{split}_Data/{n}.png", photo(n))
+        folder.put(f"ISBI_{split}_GroundTruth/{n}.png", boxes(n, (1,)) > 0)
+        scenes.put(f"images/{scene}/{n}.png", photo(n))
+        scenes.put(f"masks/{scene.lower()}_gt/{n}.png", boxes(n, (1,)) > 0)
+    assert folder.open().classes.names == scenes.open().classes.names == ["0", "255"]
+
+
+def test_names_that_leave_one_class_to_learn(folder):
+    write(folder, [255 * boxes(0, (1,))])
+    (problem,) = check_dataset(folder.open("data.classes=a,b,c")).problems
+    assert problem.startswith("Every training pixel is ignored or a.")

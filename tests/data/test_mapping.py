@@ -101,6 +101,8 @@ COLORS = [Row("sky", None, "#0000ff"), Row("road 2", None, "#804001")]
         ("csv", 'My classes;;;\nname;r;g;b\nsky;0;0;255\n;;;\n"road 2";128;64;1', COLORS),
         ("json", '{"0": "sky", "7": "road 2"}', VALUES),
         ("json", '{"sky": [0, 0, 255], "road 2": [128, 64, 1]}', COLORS),
+        ("json", '{"road 2": 7.0, "sky": 0.0}', VALUES),
+        ("csv", "name,r,g,b\nsky,0,0.0,2.55E+02\nroad 2,128,64,1", COLORS),
         ("yaml", "names: [sky, road 2]", NAMES),
     ],
 )

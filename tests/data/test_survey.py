@@ -43,7 +43,7 @@ def test_only_changed_files_are_read_again(folder, monkeypatch):
     assert opened == [changed]
 
 
-@pytest.mark.parametrize("blocker", ["cache", "cache/checked-2.sqlite"])
+@pytest.mark.parametrize("blocker", ["cache", "cache/checked-3.sqlite"])
 def test_an_unusable_memory_changes_nothing(folder, monkeypatch, blocker):
     folder.pair("a", EYE)
     folder.put(blocker, "neither a folder nor a database" * 10)

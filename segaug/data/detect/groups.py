@@ -49,27 +49,28 @@ def find_groups(
 def _series(
     samples: list[Sample], classes: list[set[int]], share: float
 ) -> tuple[list[str], str] | None:
-    """Clips, where numbered neighbours look alike; else folders, where there are enough."""
-    parents = [os.path.dirname(sample.image) for sample in samples]  # noqa: PTH120 (speed)
-    top = os.path.dirname(os.path.commonpath(set(parents)))  # noqa: PTH120
-    short = {parent: Path(parent).relative_to(top).parts[1:] for parent in set(parents)}
-    folders = ["/".join(short[parent]) or "." for parent in parents]
+    """Folders, where there are enough; else clips, where numbered neighbours look alike."""
+    places = [sample.image.parts[:-1] for sample in samples]
+    depth = len(Path(os.path.commonpath([Path(*place) for place in set(places)])).parts)
+    folders = ["/".join(place[depth:]) or "." for place in places]
     frames = [_frame(sample.image.stem) for sample in samples]
-    clips = ["/".join([*short[at], name]) for at, (name, _) in zip(parents, frames, strict=True)]
-    clips = [clip.rstrip("/_-. (") or "." for clip in clips]
+    clips = ["/".join([*at[depth:], name]) for at, (name, _) in zip(places, frames, strict=True)]
 
-    order = sorted(range(len(samples)), key=lambda k: (clips[k], frames[k]))
-    pairs = [(a, b) for a, b in pairwise(order) if clips[a] == clips[b]]
-    # Shared names are evidence too. A single numbered series has only its pixels to go by.
-    several = len(set(clips)) > 1
-    is_numbered = 2 * len(pairs) >= len(samples) >= (4 if several else 20)
-    if is_numbered and _likeness(samples, pairs) < (0.7 if several else 0.25):
-        return clips, "Numbered neighbours look alike, so each clip stays on one side."
-    # Folders that each have a class of their own sort the images by kind, not by source.
-    shown = {(at, label) for at, labels in zip(folders, classes, strict=True) for label in labels}
-    spread = Counter(label for _, label in shown)
-    if 1 / share <= len(short) < len(samples) and 1 not in spread.values():
-        return folders, "Each folder may be one scene or patient, so it stays on one side."
+    def are_sources(groups: list[str]) -> bool:
+        """Groups with a class of their own may sort the images by kind instead."""
+        shown = {
+            (at, label) for at, labels in zip(groups, classes, strict=True) for label in labels
+        }
+        return 1 not in Counter(label for _, label in shown).values()
+
+    if 1 / share <= len(set(folders)) < len(samples) and are_sources(folders):
+        return folders, "Each folder may be one clip, scene or patient, so it stays on one side."
+    for groups in [clip.rstrip("/_-. (") or "." for clip in clips], folders:
+        order = [k for *_, k in sorted(zip(groups, frames, range(len(samples)), strict=True))]
+        pairs = [(a, b) for a, b in pairwise(order) if groups[a] == groups[b]]
+        is_long = 2 * len(pairs) >= len(samples) >= (4 if len(set(groups)) > 1 else 20)
+        if is_long and _likeness(samples, pairs) < (0.7 if are_sources(groups) else 0.25):
+            return groups, "Numbered neighbours look alike, so each clip stays on one side."
     return None
 
 

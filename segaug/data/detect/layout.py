@@ -16,19 +16,14 @@ from segaug.data.tiff import is_tiff
 from segaug.errors import UserError
 
 
-def describe(data: DataConfig, stacks: bool = True) -> Description:
-    """With `stacks`, each page of a TIFF mask is a sample."""
+def describe(data: DataConfig) -> Description:
+    """Each page of a TIFF mask is a sample."""
     description = _describe_files(data)
     whole = {it.mask for it in description.samples if it.mask and it.page is None}
-    if stacks and (pages := page_counts(list(filter(is_tiff, whole)))):
-        description.splits = {
-            split: [
-                page
-                for it in part
-                for page in it.pages(pages.get(it.mask, 1) if it.mask and it.page is None else 1)
-            ]
-            for split, part in description.splits.items()
-        }
+    pages = page_counts(list(filter(is_tiff, whole)))
+    for part in description.splits.values() if pages else ():
+        counts = [pages.get(it.mask, 1) if it.mask and it.page is None else 1 for it in part]
+        part[:] = [page for it, n in zip(part, counts, strict=True) for page in it.pages(n)]
     return description
 
 

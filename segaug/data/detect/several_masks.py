@@ -18,10 +18,10 @@ _GAP = re.compile(r"[-_. ]+")
 def by_class(images: list[Picture], masks: list[Picture]) -> dict[Picture, dict[Picture, str]]:
     """Each image's masks with their classes, if all are like `rust/a`, `a_rust` or `a/rust`."""
     owners = {(image.stem, image.split): image for image in images}
-    shared = {name for image in images for name in image.folders}
+    shared = {(), *(subject_of((name,)) for image in images for name in image.folders)}
     found: dict[Picture, dict[Picture, str]] = defaultdict(dict)
     for count, mask in enumerate(masks if len(owners) == len(images) else []):
-        own = [name for name in mask.folders if name not in shared and subject_of((name,))]
+        own = [name for name in mask.folders if subject_of((name,)) not in shared]
         stem, folder = mask.path.stem, own[-1] if own else ""
         cuts = [(stem[: it.start()], stem[it.end() :]) for it in _GAP.finditer(stem)]
         for start, rest in [(unmarked(mask.stem), folder), *cuts[::-1], (folder, stem)]:
@@ -33,7 +33,7 @@ def by_class(images: list[Picture], masks: list[Picture]) -> dict[Picture, dict[
             break
     names = [name for named in found.values() for name in named.values()]
     # `batch1` and `batch2` are no classes, but `class1` and `class2` are.
-    kinds = {name if "class" in name.lower() else re.sub(r"\d", "", name) for name in names}
+    kinds = {subject_of((it if "class" in it.lower() else re.sub(r"\d", "", it),)) for it in names}
     fits = len(names) >= 0.9 * len(masks) and 2 <= len(kinds) <= max(2, len(names) / 2)
     return found if fits and _are_separate_classes(found) else {}
 

@@ -65,7 +65,8 @@ def _describe(
 ) -> Description:
     named, notes = by_class(images, masks), []
     names = {name for found in named.values() for name in found.values()}
-    if isinstance(data.classes, list | dict) and names.isdisjoint(data.classes):
+    declared = data.classes if isinstance(data.classes, list | dict) else []
+    if 0 < len(declared) <= 2 and names.isdisjoint(declared):
         named = {}
     if named:
         used = {image: list(found) for image, found in named.items()}

@@ -13,6 +13,7 @@ from pathlib import Path
 from segaug.data.class_files import class_files_among
 from segaug.data.formats import cityscapes, class_masks, coco, labelme, nnunet, yolo
 from segaug.data.io import read_text
+from segaug.data.listing import comparable
 from segaug.data.sample import UNSPLIT, Description, Form, Sample
 from segaug.data.words import is_split_word, split_named
 from segaug.errors import UserError
@@ -137,7 +138,7 @@ def _sample(row: dict[str, str], folder: Path) -> Sample:
         masks[0] if masks else None,
         _form(masks[0], name) if masks else "mask",
         int(page) if page else None,
-        " ".join(group.lower().split()) or None,  # Typed twice, `P 1` is also `p  1`.
+        " ".join(comparable(group).split()) or None,  # Typed again, `P 1` may be `p  1`.
         tuple(images[1:]),
         tuple(masks[1:]),
         (name,) * len(masks) if name else (),

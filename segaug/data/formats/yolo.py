@@ -78,11 +78,8 @@ def _locate(entry: str, file: Path, written_root: str) -> Path | None:
     tails = [Path(*parts[start:]) for start in range(max(1, len(parts) - 1))] or [Path()]
     within = [file.parent / tail for tail in tails if not tail.is_absolute()]
     within = [place for place in within if ".." not in place.parts]
-    places = [
-        *within,
-        file.parent / written_root.replace("\\", "/") / tails[0],
-        file.parent / entry,
-    ]
+    stated = file.parent / written_root.replace("\\", "/") / tails[0]
+    places = [stated, *within] if written_root else [*within, stated]
     return next((Path(os.path.normpath(place)) for place in places if place.exists()), None)
 
 
