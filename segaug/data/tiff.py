@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,12 @@ _GREY, _RGB = 1, 2  # Photometric interpretations.
 
 # tifffile logs each oddity of each file. Those that matter raise as well.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
+
+
+class _Frame(NamedTuple):
+    number: int
+    offset: int | None
+    """Where it starts in the file. Going by number would walk past all earlier frames."""
 
 
 def is_tiff(path: Path) -> bool:
@@ -42,13 +48,13 @@ def read_tiff(path: Path, page: int | None) -> Raster | int:
     if not (frames := slices[page or 0]):
         return 0
     with decoding(path), _open(path) as file:
-        first = file.pages[frames[0]]
+        first = _page(file, frames[0])
         if first.photometric not in (_GREY, _RGB) or first.bitspersample < 8:
-            return frames[0]
+            return frames[0].number
         check_size(path, first.imagelength, first.imagewidth, first.samplesperpixel * len(frames))
-        parts = [_bands_last(file.pages[frame]) for frame in frames]
+        parts = [_bands_last(it) for it in (first, *(_page(file, frame) for frame in frames[1:]))]
         pixels = np.concatenate(parts, axis=2) if parts[1:] else parts[0]
-        if frames[1:] and file.is_shaped and _is_sideways(file.series[0]):
+        if frames[1:] and not slices[1:] and _is_sideways(file.series[0]):
             pixels = pixels.transpose(2, 0, 1)
         extra = pixels.shape[2] - (3 if first.photometric == _RGB else 1)
         has_alpha = extra == 1 and (first.photometric == _RGB or any(first.extrasamples))
@@ -101,10 +107,19 @@ def _open(path: Path) -> Any:
     return tifffile.TiffFile(path)
 
 
+def _page(file: Any, frame: _Frame) -> Any:
+    import tifffile
+
+    if not (frame.number and frame.offset):
+        return file.pages[frame.number].aspage()
+    file.filehandle.seek(frame.offset)
+    return tifffile.TiffPage(file, frame.number)
+
+
 @lru_cache(maxsize=256)  # Finding one slice would otherwise parse the whole stack each time.
-def _slices(path: Path, stamp: str) -> list[list[int]]:
+def _slices(path: Path, stamp: str) -> list[list[_Frame]]:
     """For each slice, the frames that hold its bands. No frames, if the file is no TIFF inside."""
-    slices: list[list[int]] = []
+    slices: list[list[_Frame]] = []
     with decoding(path), path.open("rb") as start:
         if start.read(2) not in (b"II", b"MM"):
             return [[]]
@@ -119,22 +134,21 @@ def _slices(path: Path, stamp: str) -> list[list[int]]:
     return slices
 
 
-def _slices_of(series: Any, file: Any) -> list[list[int]]:
+def _slices_of(series: Any, file: Any) -> list[list[_Frame]]:
     pages = list(series.pages)
     if len(pages) * series.keyframe.size != series.size or any(
         page is None or page.parent is not file for page in pages
     ):
         raise ValueError("some of its pages are missing, or lie in other files")
-    frames = np.array([page.index for page in pages])
+    frames = [_Frame(page.index, page.offset) for page in pages]
     if _is_sideways(series):
-        return [frames.tolist()]
+        return [frames]
     depth = next(n for n in range(series.ndim) if math.prod(series.shape[:n]) == len(frames))
-    axes = series.axes[:depth]
+    axes, order = series.axes[:depth], np.arange(len(frames))[:, None]
     # Channels are bands only beside another axis: writers also call a plain stack's axis C.
     if "C" in axes and len(axes) > 1:
-        frames = np.moveaxis(frames.reshape(series.shape[:depth]), axes.index("C"), -1)
-        return frames.reshape(-1, frames.shape[-1]).tolist()
-    return frames[:, None].tolist()
+        order = np.moveaxis(order.reshape(series.shape[:depth]), axes.index("C"), -1)
+    return [[frames[k] for k in row] for row in order.reshape(-1, order.shape[-1])]
 
 
 def _is_sideways(series: Any) -> bool:

@@ -86,3 +86,11 @@ def test_the_manifest_that_check_writes_can_be_corrected(tmp_path):
     counts = json.loads((tmp_path / "counts.json").read_text())
     assert counts["splits"] == {"train": 1, "val": 1, "test": 1}
     assert counts["pixels"] == {"pixels": 168, "problems": 24}
+
+
+def test_a_bad_file_with_a_name_in_latin_1(tmp_path, segaug_command):
+    data = small_set(tmp_path / "data")
+    next(tmp_path.glob("data/masks/caf*")).write_text("no picture")
+    result = segaug_command("check", data, "--json", tmp_path / "counts.json")
+    assert result.stderr == "error: The data has 1 problem, listed above.\n"
+    assert "cannot be read" in json.loads((tmp_path / "counts.json").read_text())["problems"][0]

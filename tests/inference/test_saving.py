@@ -22,11 +22,8 @@ class LastBandIsBright:
     def __init__(self, classes):
         self.classes = ClassMap(classes)
 
-    def predict(self, image):
-        return np.uint8(image[..., -1] > 127.5)
-
     def label(self, images):
-        return list(map(self.predict, images))
+        return [np.uint8(image[..., -1] > 127.5) for image in images]
 
 
 def predict(images, out, form=Format.TIFF, classes=VALUES, **data):
