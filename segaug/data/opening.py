@@ -17,6 +17,7 @@ from segaug.data.listing import list_images
 from segaug.data.sample import UNSPLIT, Description, Sample, with_unique_names
 from segaug.data.splits import draw_lots, evenly_spaced, hold_out
 from segaug.data.tiff import is_tiff
+from segaug.data.words import split_of
 from segaug.errors import UserError
 from segaug.formatting import counted, some
 
@@ -41,19 +42,33 @@ def open_dataset(data: DataConfig, bands: Bands | None = None) -> Dataset:
 
 
 def open_format_1(data: DataConfig) -> Dataset:
-    """As runs without a record were trained: first pages, 8-bit RGB, and lots by name alone."""
+    """The data as runs without a record were trained on it.
+
+    That is first pages and first masks, 8-bit RGB, the innermost folder's split, and lots by name.
+    """
     source = describe(data)
     for part in source.splits.values():
-        part[:] = [replace(sample, name=sample.file_name) for sample in part if not sample.page]
+        part[:] = [replace(it, name=it.file_name, more_masks=()) for it in part if not it.page]
+    if not (source.categories or source.other_files):
+        depth, samples = (
+            len((data.root or data.images or data.masks or Path()).parts),
+            source.samples,
+        )
+        source.splits = {}
+        for sample in sorted(samples, key=lambda it: it.image.parts):
+            source.splits.setdefault(split_of(sample.image.parts[depth:-1]), []).append(sample)
     dataset = Dataset(data, source, decide_classes(data, source), splits=_own_splits(data, source))
-    if "val" not in dataset.splits and (samples := dataset.splits.get("train")):
-        groups = [photograph(sample) for sample in samples]
+    if "val" not in dataset.splits and (train := dataset.splits.get("train")):
+        groups = [photograph(sample) for sample in train]
         if val := draw_lots(groups, data.val_share):
             _divide(dataset, [group in val for group in groups])
         else:
-            count = len(samples) // 2
-            _divide(dataset, [k < count for k in range(len(samples))])
+            lots = range(len(train))  # All are copies of one photograph, or there is only one.
+            _divide(dataset, [lot < len(train) // 2 for lot in lots])
     _thin_labels(dataset)
+    for part in dataset.splits.values():  # Names were made unique within each side, not before.
+        if len({sample.image.stem for sample in part}) < len(part):
+            part[:] = with_unique_names([replace(it, name=it.image.stem) for it in part])
     if data.unlabelled:
         _add_unlabelled(dataset, [Sample(path.stem, path) for path in _unlabelled_images(dataset)])
     return dataset

@@ -181,3 +181,12 @@ def test_format_1_keeps_its_held_out_images(tmp_path):
         (data / kind / "clip0/03.png").unlink()
     with pytest.raises(UserError, match="removed: 03"):
         reopened(run, f"data.root={data}")
+
+
+def test_format_1_keeps_the_innermost_folders_split(folder, tmp_path):
+    for n, place in enumerate(["train/dev1", "train/yard", "val/yard"]):
+        folder.scene(f"{place}/{n}", seed=n)
+    _, run = recorded(folder, tmp_path / "run")
+    assert names(reopened(run)) == {"train": ["0", "1"], "val": ["2"]}
+    run.data_file.unlink()
+    assert names(reopened(run)) == {"train": ["1"], "val": ["0", "2"]}
