@@ -83,6 +83,7 @@ def test_three_planar_bands_of_8_bits_are_an_ordinary_picture(folder):
         ("u2", 0, True),
         ("f4", -9999, True),
         ("f4", -9999, False),
+        ("f4", -3.4028235e38, True),
         ("f4", np.nan, False),
         ("u2", 65535, False),
     ],

@@ -34,7 +34,8 @@ def measure_bands(data: DataConfig, training: list[Sample], notes: list[str]) ->
 
     rasters = list(in_threads(_some_pixels, chosen))
     declared = [data.nodata, *(raster.nodata for raster in rasters)]
-    finite = (it for it in declared if it is not None and abs(it) < 3.4028235e38)
+    # What float32 cannot hold becomes infinite, and so is missing in any case.
+    finite = (it for it in declared if it is not None and np.isfinite(as_floats(np.array([it]))))
     nodata = next(finite, None)
     values = np.concatenate([as_floats(it.pixels, nodata, it.nodata) for it in rasters])
     ranges = [robust_range(band[~np.isnan(band)]) for band in values.T]
