@@ -23,10 +23,13 @@ def is_main_rank() -> bool:
 
 
 def train_and_report(
-    config: Config, module: nn.Module | None = None, tensors: TorchData | None = None
+    config: Config,
+    module: nn.Module | None = None,
+    tensors: TorchData | None = None,
+    started: float | None = None,
 ) -> None:
     with Display() as display:
-        metrics = training.train(config, display, module, tensors)
+        metrics = training.train(config, display, module, tensors, started)
     if not is_main_rank():
         return
     run = Run(config.out)

@@ -1,6 +1,7 @@
 """The commands that train: `demo`, `train` and `compare`."""
 
 from pathlib import Path
+from time import monotonic
 from typing import Annotated
 
 import typer
@@ -71,6 +72,7 @@ def compare(
 
 
 def _train(config: Config) -> None:
+    started = monotonic()  # A budget covers the imports too.
     with heavy_imports():
         from segaug.jobs import train_and_report
-    train_and_report(config)
+    train_and_report(config, started=started)

@@ -9,17 +9,19 @@ from segaug.config.section import Location, Section, Size, as_list, from_text
 
 CUSTOM = "custom"
 """The `model.arch` of a run that trained the user's own module."""
+LIGHT = "light"
+"""The `model.arch` of our own decoder, on a plain ViT."""
 
 Scale = Annotated[float, Field(gt=0, le=8)]
 
 
 class ModelConfig(Section):
     arch: str = "fpn"
-    """Any smp architecture, or the ISDA paper's `paper-pspnet` or `paper-deeplabv3`."""
+    """`light`, any of smp's, `paper-pspnet` or `paper-deeplabv3`. With no model named: `light`."""
     encoder: str = "tu-resnet18"
-    """Any smp encoder; `tu-NAME` is timm's NAME."""
+    """Any smp encoder; `tu-NAME` is timm's NAME. For `light`: a plain ViT, by default DINOv2-S."""
     pretrained: bool = True
-    """Start from the encoder's ImageNet weights, downloaded once from Hugging Face."""
+    """Start from the encoder's pretrained weights, downloaded once from Hugging Face."""
     encoder_weights: Location | None = None
     """A safetensors file to start the encoder from, in place of the download."""
     init: Location | None = None

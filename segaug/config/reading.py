@@ -56,16 +56,15 @@ def _leaves(node: yaml.Node, limit: int) -> Iterator[yaml.Node]:
             pending += current.value
 
 
-def load_config(
-    source: str | Path | None = None,
-    overrides: Sequence[str] = (),
-    settings: Mapping[str, Any] | None = None,
-) -> Config:
-    """Read a YAML file or a recipe by name, then apply `key=value` overrides and `settings`."""
+def load_config(source: str | Path | None = None, overrides: Sequence[str] = ()) -> Config:
+    """Read a YAML file or a recipe by name, then apply `key=value` overrides."""
     if source is None:
-        return build_config({}, overrides, None, settings)
+        return build_config({}, overrides, None)
     path = _find(str(source))
-    return build_config({"out": f"runs/{path.stem}"} | read_yaml(path), overrides, path, settings)
+    written = {"out": f"runs/{path.stem}"} | _dotted(read_yaml(path))
+    if any(word.partition("=")[0].strip() == "train.minutes" for word in overrides):
+        written.pop("train.steps", None)  # With both, the steps would count.
+    return build_config(written, overrides, path)
 
 
 def override(

@@ -13,6 +13,12 @@ Transform = str | dict[str, dict[str, Any] | list[Any] | None]
 class TrainConfig(Section):
     steps: int = Field(2000, ge=1)
     """Optimiser steps."""
+    minutes: float | None = Field(None, gt=0, le=1e6)
+    """A budget for the whole command, in place of `steps`. For `light`, up to 15 by default."""
+    frozen: Share = 0.0
+    """The share of the steps in which `light`'s decoder learns alone, from cached features."""
+    views: int | None = Field(None, ge=1)
+    """How many scaled and mirrored images are encoded for those steps. By default 4 an image."""
     batch_size: int = Field(8, ge=1, le=65536)
     """Images per step, over all ranks."""
     accumulate: int = Field(1, ge=1)
@@ -27,8 +33,8 @@ class TrainConfig(Section):
     """How far brightness, contrast and saturation vary; 0 is off."""
     augment: list[Transform] = Field(default_factory=list)
     """albumentations transforms by name: `[VerticalFlip, {Affine: {rotate: [-15, 15]}}]`."""
-    optimizer: Literal["adamw", "sgd"] = "adamw"
-    """SGD has momentum 0.9."""
+    optimizer: Literal["adamw", "sgd", "muon"] = "adamw"
+    """SGD has momentum 0.9. `muon` takes the decoder's kernels, at 5 × `lr`, and AdamW the rest."""
     lr: Positive = 1e-3
     """The peak learning rate."""
     encoder_lr_scale: NonNegativeFloat = 1.0

@@ -33,6 +33,19 @@ class UnlabelledBatch(NamedTuple):
     """(N, H, W) bool, False on padding."""
 
 
+class Crops(NamedTuple):
+    """What the model takes in one pass, with labels that cover the same ground at any size."""
+
+    images: torch.Tensor
+    labels: torch.Tensor
+    tokens: torch.Tensor | None = None
+    """(N, D, h, w): the encoder's output, where that is cached."""
+
+    @property
+    def model_inputs(self) -> tuple[torch.Tensor, ...]:
+        return (self.images,) if self.tokens is None else (self.images, self.tokens)
+
+
 class Sharding(NamedTuple):
     """Which samples of each batch are this rank's."""
 
@@ -48,7 +61,7 @@ class Sharding(NamedTuple):
 
 
 @dataclass
-class _Stream:
+class Stream:
     """Shuffled epochs laid end to end, so that no batch is ever left over."""
 
     number: ClassVar[int]
@@ -59,12 +72,22 @@ class _Stream:
     augment: Augmentation
     sharding: Sharding
 
+    def draw(self, index: int, key: tuple[int, ...]) -> tuple[Sample, np.random.Generator]:
+        """The stream's sample number `index`, and the generator that belongs to `key`."""
+        seed, (epoch, place) = self.sharding.seed, divmod(index, len(self.samples))
+        order = _shuffled(len(self.samples), seed, self.number, epoch)
+        return self.samples[order[place]], np.random.default_rng([seed, self.number, *key])
+
     def draws(self, step: int) -> Iterator[tuple[Sample, np.random.Generator]]:
-        seed = self.sharding.seed
         for k in self.sharding.places:
-            epoch, place = divmod(step * self.sharding.batch_size + k, len(self.samples))
-            order = _shuffled(len(self.samples), seed, self.number, epoch)
-            yield self.samples[order[place]], np.random.default_rng([seed, self.number, 1, step, k])
+            yield self.draw(step * self.sharding.batch_size + k, key=(1, step, k))
+
+    def read(self, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+        """The whole image (H, W, K) and its labels (H, W), which are 0 if it has none."""
+        labels = self.files.labels(sample) if sample.mask else None
+        image = self.files.image(sample)
+        unknown = np.zeros(image.shape[:2], self.files.dataset.classes.dtype)
+        return image, unknown if labels is None else labels
 
     def empty(self) -> tuple[torch.Tensor, torch.Tensor]:
         """Room for images (N, H, W, K) and labels (N, H, W)."""
@@ -76,7 +99,7 @@ class _Stream:
         )
 
 
-class LabelledBatches(_Stream):
+class LabelledBatches(Stream):
     number = 0
 
     def make(self, step: int) -> Batch:
@@ -94,7 +117,7 @@ class LabelledBatches(_Stream):
 
 
 @dataclass
-class UnlabelledBatches(_Stream):
+class UnlabelledBatches(Stream):
     number = 1
     strong: Augmentation
 

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from segaug.config import ModelConfig
-from segaug.config.model import CUSTOM
+from segaug.config.model import CUSTOM, LIGHT
 from segaug.errors import UserError
 from segaug.models import catalogue, encoders
 from segaug.models.geometry import Geometry
+from segaug.models.light import LightSegmenter
 from segaug.models.paper import PaperNetwork, auxiliary_branch
 from segaug.models.segmenter import Branch, Segmenter, evaluating
 from segaug.models.weights import load_encoder_weights
@@ -26,12 +27,13 @@ def build_model(
             "that module again as model= to segaug.load, segaug.evaluate or segaug.train."
         )
     catalogue.check_encoder(config.encoder)
-    options = catalogue.typed_options(config) | encoders.any_size_options(config.encoder)
+    options = catalogue.typed_options(config)
     weights_file = None if pretrained is False else config.encoder_weights
     download = weights_file is None and (config.pretrained if pretrained is None else pretrained)
 
     try:
-        model = _assemble(config, num_classes, bands, options, download)
+        assemble = _assemble_light if config.arch == LIGHT else _assemble
+        model = assemble(config, num_classes, bands, options, download)
         _freeze_unused(model)
     except UserError:
         raise
@@ -45,13 +47,26 @@ def build_model(
         build_model(config, num_classes, False, bands)  # Raises unless the download failed.
         raise UserError(
             f"The weights of {config.encoder} could not be downloaded: {reason}. Check the "
-            "connection, give a safetensors file as model.encoder_weights, or start from random "
-            "weights with model.pretrained=false."
+            f"connection; or fetch {encoders.weights_address(config.encoder)} elsewhere, and "
+            "give it as model.encoder_weights; or start from random weights with "
+            "model.pretrained=false."
         ) from error
 
     if weights_file is not None:
         load_encoder_weights(model.encoder, weights_file)
     return model
+
+
+def _assemble_light(
+    config: ModelConfig, num_classes: int, bands: int, options: dict[str, Any], download: bool
+) -> Segmenter:
+    if not encoders.is_plain_vit(config.encoder) or config.aux_weight or config.align_corners:
+        raise UserError(
+            "model.arch=light takes a plain ViT as model.encoder, such as "
+            "tu-vit_base_patch14_reg4_dinov2, and no model.aux_weight or model.align_corners."
+        )
+    normalisation = encoders.normalisation(config.encoder, bands)
+    return LightSegmenter(config.encoder, download, bands, num_classes, normalisation, **options)
 
 
 def _assemble(
@@ -62,7 +77,7 @@ def _assemble(
         encoder_weights=encoders.weights_tag(config.encoder) if download else None,
         in_channels=bands,
         classes=num_classes,
-        **options,
+        **options | encoders.any_size_options(config.encoder),
     )
     if isinstance(network, smp.FPN) and network.decoder.merge.policy == "add":
         network.decoder.merge = _Sum()

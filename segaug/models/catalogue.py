@@ -13,17 +13,20 @@ from pydantic import Field, TypeAdapter, ValidationError
 from torch import nn
 
 from segaug.config import ModelConfig
+from segaug.config.model import LIGHT
 from segaug.errors import UserError
 from segaug.formatting import nearest
+from segaug.models.light import LightSegmenter
 from segaug.models.paper import PaperDeepLabV3, PaperPSPNet
 
 ARCHITECTURES: dict[str, type[nn.Module]] = smp.MODEL_ARCHITECTURES_MAPPING | {
+    LIGHT: LightSegmenter,
     "paper-pspnet": PaperPSPNet,
     "paper-deeplabv3": PaperDeepLabV3,
 }
 _SET_BY_US = {
     *("self", "kwargs", "encoder_name", "encoder_weights", "in_channels", "classes"),
-    *("activation", "upsampling", "aux_params"),
+    *("activation", "upsampling", "aux_params", "normalisation"),
 }
 _TIMM_OPTIONS = {"drop_path_rate": Annotated[float, Field(ge=0, lt=1)]}
 

@@ -26,10 +26,18 @@ _ANY_SIZE = {
 
 
 def any_size_options(encoder: str) -> dict[str, Any]:
-    if not encoder.startswith("tu-"):
-        return {}
-    family = timm.models.model_entrypoint(encoder.removeprefix("tu-")).__module__
-    return _ANY_SIZE.get(family.removeprefix("timm.models."), {})
+    return _ANY_SIZE.get(_family(encoder), {})
+
+
+def is_plain_vit(encoder: str) -> bool:
+    """Whether it keeps one grid of patches throughout, at any image size."""
+    return "dynamic_img_size" in any_size_options(encoder)
+
+
+def _family(encoder: str) -> str:
+    if not (encoder.startswith("tu-") and timm.is_model(encoder[3:])):
+        return ""
+    return timm.models.model_entrypoint(encoder[3:]).__module__.removeprefix("timm.models.")
 
 
 def fixed_size(encoder: str) -> tuple[int, int] | None:
@@ -45,6 +53,16 @@ def weights_tag(encoder: str) -> str | bool:
         return True
     tags = smp.encoders.encoders[encoder]["pretrained_settings"]
     return "imagenet" if "imagenet" in tags else next(iter(tags))
+
+
+def weights_address(encoder: str) -> str:
+    if card := _timm_card(encoder):
+        repository = card.hf_hub_id
+    else:
+        repository = smp.encoders.encoders[encoder]["pretrained_settings"][weights_tag(encoder)][
+            "repo_id"
+        ]
+    return f"model.safetensors from huggingface.co/{repository}" if repository else "such weights"
 
 
 def normalisation(encoder: str, bands: int) -> tuple[Sequence[float], Sequence[float]]:

@@ -62,11 +62,14 @@ class Segmenter(nn.Module):
         """From images (N, K, H, W) in 0..255: the main head, and in training the auxiliary."""
         height, width = images.shape[-2:]
         padded_height, padded_width = self.padded_size((height, width))
-        images = (images - self.mean).div_(self.std)
+        images = self.normalise(images)
         if torch.compiler.is_exporting() or (padded_height, padded_width) != (height, width):
             images = F.pad(images, (0, padded_width - width, 0, padded_height - height))
 
         return self.heads(images)
+
+    def normalise(self, images: Tensor) -> Tensor:
+        return (images - self.mean).div_(self.std)
 
     def heads(self, images: Tensor) -> list[Head]:
         """The heads for normalised, padded images."""

@@ -32,6 +32,14 @@ def facts_of(path: Path) -> dict[str, Any]:
         return json.loads((file.metadata() or {}).get("facts", "{}"))
 
 
+def holds_vit(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with _opened(path) as file:
+        names = file.keys()
+        return any(name.endswith("patch_embed.proj.weight") for name in names)
+
+
 def load_weights(model: nn.Module, path: Path) -> None:
     _load(model, _read_own(path), path)
 

@@ -1,5 +1,8 @@
 """Showing how training goes."""
 
+from collections import deque
+from statistics import fmean
+from time import monotonic
 from typing import Any, Self
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
@@ -27,8 +30,10 @@ class Display(Callbacks):
             refresh_per_second=2,
         )
         self.checking: TaskID = self.bars.add_task("Checking", visible=False, details="")
+        self.encoding: TaskID = self.bars.add_task("Encoding", visible=False, details="")
         self.training: TaskID = self.bars.add_task("Training", visible=False, details="")
         self.lines = 0
+        self.views_left, self.view_laps, self.latest = 0, deque[float](maxlen=50), monotonic()
 
     def __enter__(self) -> Self:
         if console.is_terminal:
@@ -46,20 +51,36 @@ class Display(Callbacks):
         self.bars.update(self.checking, total=total, advance=1, visible=True)
 
     def planned(self, plan: Plan) -> None:
-        self.plan = plan
+        self.plan, self.latest = plan, monotonic()
         say("\n".join(["", *plan.lines]))
+
+    def encoded(self, left: int) -> None:
+        self.view_laps.append(monotonic() - self.latest)
+        self.views_left, self.latest = left, monotonic()
+        details = f"{duration(left * fmean(self.view_laps))} left"
+        if len(self.view_laps) == 1:
+            self.bars.update(self.encoding, total=left + 1)
+        elif len(self.view_laps) == 5:
+            say(f"Encoding the views: about {details}.")
+        self.bars.update(self.checking, visible=False)
+        self.bars.update(self.encoding, advance=1, details=details, visible=left > 0)
 
     def trained(self, step: int, loss: float, seconds_per_step: float) -> None:
         assert self.plan is not None
         total, done = self.plan.steps, step - self.plan.first_step
-        left = self.plan.seconds_left(step, seconds_per_step)
+        view, self.latest = fmean(self.view_laps or [0]), monotonic()
+        left = self.plan.seconds_left(step, seconds_per_step, view) + self.views_left * view
+        if step > self.plan.frozen_steps > self.plan.first_step:
+            done = step - self.plan.frozen_steps
+        self.has_estimated &= done > 1
+        until = " until fine-tuning" if step <= self.plan.frozen_steps < total else ""
         is_known = done * seconds_per_step > SECONDS_TO_ESTIMATE or done * 10 > total - step
         # The first step is slower than the rest, by far on a GPU.
         if is_known and (done > 1 or step == total) and not self.has_estimated:
             self.has_estimated = True
-            say(f"Expected time: about {duration(left)}. Ctrl-C saves the run and stops it.\n")
+            say(f"Expected time: about {duration(left)}{until}. Ctrl-C saves and stops.\n")
         speed = self.plan.batch_size / seconds_per_step
-        details = f"loss {loss:.3f}, {speed:.1f} images/s, {duration(left)} left"
+        details = f"loss {loss:.3f}, {speed:.1f} images/s, {duration(left)} left{until}"
         self.bars.update(self.checking, visible=False)
         self.bars.update(self.training, total=total, completed=step, details=details, visible=True)
         if not console.is_terminal and step * LINES_PER_RUN // total > self.lines:

@@ -1,8 +1,6 @@
 """The one place where settings become the objects that the loop takes."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from itertools import chain, repeat
+import math
 from pathlib import Path
 from typing import Any
 
@@ -18,25 +16,33 @@ from segaug.data import ClassMap, Dataset
 from segaug.data.augmentation import Augmentation, jitter, strong_colors
 from segaug.data.cache import DecodedCache
 from segaug.data.classes import plain_name
-from segaug.data.loader import Batch, LabelledBatches, Sharding, UnlabelledBatch, UnlabelledBatches
+from segaug.data.loader import (
+    LabelledBatches,
+    Sharding,
+    Stream,
+    UnlabelledBatches,
+)
 from segaug.data.transforms import RandomCrop
-from segaug.data.workers import in_workers
 from segaug.devices import choose_precision
 from segaug.errors import UserError
 from segaug.isda import ISDALoss
 from segaug.isda.statistics import MAX_COVARIANCE_BYTES
 from segaug.mixing import ClassMix, CutMix, Cutout, Mixer, Mixup
 from segaug.models import Segmenter, build_model, wrap_module
+from segaug.models.light import LightSegmenter
 from segaug.models.weights import load_for_fine_tuning
 from segaug.training.distributed import Cluster
 from segaug.training.ema import Ema
+from segaug.training.feature_cache import CACHE_BYTES, FeatureCache
 from segaug.training.inheriting import initial_weights
 from segaug.training.objective import HardPixels, Objective
 from segaug.training.optimiser import Optimiser, parameter_groups
+from segaug.training.phases import Phases
 from segaug.training.schedule import Schedule
 from segaug.training.teacher import Teacher
 from segaug.training.trainer import Trainer
 
+VIEWS_PER_IMAGE = 4
 MIXERS: dict[str, type[Mixer]] = {
     "cutmix": CutMix,
     "classmix": ClassMix,
@@ -77,12 +83,17 @@ def build_trainer(
     """A trainer at step 0. `pixels` (C,) counts each class in the training images."""
     train, classes = config.train, dataset.classes
     _refuse_unfit(config, model, cluster)
+    if train.frozen == 1:
+        model.encoder.requires_grad_(False)
     if cluster.size > 1 and cluster.device.type == "cuda":
         model = synchronise_batch_norm(model)
     network: Any = model.place_on(cluster.device).train()
     if cluster.size > 1:
         network = DistributedDataParallel(
-            model, broadcast_buffers=False, gradient_as_bucket_view=True
+            model,
+            broadcast_buffers=False,
+            gradient_as_bucket_view=True,
+            find_unused_parameters=0 < train.frozen < 1,
         )
     precision = choose_precision(train.precision, cluster.device)
     groups = parameter_groups(
@@ -198,28 +209,32 @@ def build_batches(
     return labelled, UnlabelledBatches(files, dataset.unlabelled, crop, weak, sharding, strong)
 
 
-@contextmanager
-def remaining_batches(
-    labelled: LabelledBatches, unlabelled: UnlabelledBatches | None, trainer: Trainer, workers: int
-) -> Iterator[Iterator[tuple[Batch, UnlabelledBatch | None]]]:
-    """Each step's labelled batch, and its unlabelled one or None. Leaving ends the workers."""
-    done, steps = trainer.steps_done, trainer.schedule.steps
-    taught = max(trainer.teacher.first_step, done) if trainer.teacher else steps
-
-    workers, pinned = (
-        -(-workers // 2) if unlabelled else workers,
-        trainer.cluster.device.type == "cuda",
+def build_phases(
+    config: Config, dataset: Dataset, trainer: Trainer, size: tuple[int, int]
+) -> Phases:
+    """`size` is the typical (height, width) of the images as the network sees them."""
+    train, cluster, model = config.train, trainer.cluster, trainer.model
+    labelled, unlabelled = build_batches(config, dataset, cluster.rank, cluster.size)
+    taught = trainer.teacher.first_step if trainer.teacher else train.steps
+    caches = []
+    if isinstance(model, LightSegmenter) and (frozen := math.ceil(train.frozen * train.steps)):
+        parts: list[tuple[Stream, range]] = [(labelled, range(frozen))]
+        if unlabelled and taught < frozen:
+            parts.append((unlabelled, range(taught, frozen)))
+        images = sum(len(stream.samples) for stream, _ in parts)
+        views = train.views or VIEWS_PER_IMAGE * images
+        # The labelled images get half of the views at least.
+        own = max(views * len(labelled.samples) // images, -(-views // 2))
+        caches = [
+            FeatureCache(stream, model, trainer.precision, max(count, 1), steps)
+            for (stream, steps), count in zip(parts, (own, views - own), strict=False)
+        ]
+    for cache in caches:
+        cache.rounds = math.ceil(sum(it.bytes(size) for it in caches) / CACHE_BYTES)
+    workers = cluster.loader_workers(train.workers)
+    return Phases(
+        labelled, unlabelled, caches, train.steps, taught, workers, cluster.device.type == "cuda"
     )
-    with ExitStack() as stack:
-
-        def stream(make: Callable[[int], Any], start: int) -> Iterator[Any]:
-            batches = in_workers(make, range(start, steps), workers, pinned)
-            return stack.enter_context(closing(batches))
-
-        others = stream(unlabelled.make, taught) if unlabelled else iter(())
-        yield zip(
-            stream(labelled.make, done), chain(repeat(None, taught - done), others), strict=False
-        )
 
 
 def _refuse_unfit(config: Config, model: Segmenter, cluster: Cluster) -> None:
@@ -236,6 +251,13 @@ def _refuse_unfit(config: Config, model: Segmenter, cluster: Cluster) -> None:
         raise UserError(
             f"{config.model.arch} applies BatchNorm to a 1×1 map, which needs two images in each "
             f"pass. Set train.batch_size to at least {2 * parts}, or choose another model.arch."
+        )
+    if train.frozen and not isinstance(model, LightSegmenter):
+        raise UserError("train.frozen needs model.arch=light. Leave it at 0.")
+    if train.frozen and config.mix.kind in ("mixup", "cutout"):
+        raise UserError(
+            f"mix.kind={config.mix.kind} cannot work on cached features. Choose cutmix or "
+            "classmix, or set train.frozen=0."
         )
     if model.backbone is None and (train.encoder_lr_scale, train.layer_decay) != (1, 1):
         raise UserError(

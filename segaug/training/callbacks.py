@@ -18,5 +18,8 @@ class Callbacks:
     def planned(self, plan: "Plan") -> None:
         """The first step is about to be taken."""
 
+    def encoded(self, left: int) -> None:
+        """One more view has been encoded, and so many are `left` for the whole run."""
+
     def trained(self, step: int, loss: float, seconds_per_step: float) -> None:
         pass

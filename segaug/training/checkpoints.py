@@ -29,9 +29,6 @@ class Checkpoints:
         trainer.share_buffers()
         self.cluster.on_main(lambda: _save(self.run, trainer.state_dict()))
 
-    def load(self, warn: Callable[[str], None]) -> dict[str, Any] | None:
-        return self.cluster.on_main(lambda: load_checkpoint(self.run, warn))
-
     def restore(self, trainer: Trainer, state: dict[str, Any]) -> None:
         if state["format_version"] == 1:
             stored = self.cluster.on_main(self.run.config)

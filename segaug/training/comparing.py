@@ -4,6 +4,8 @@ import multiprocessing
 import shlex
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from operator import attrgetter
+from time import monotonic
 from typing import Any
 from urllib.parse import quote
 
@@ -11,6 +13,7 @@ import psutil
 import torch
 
 from segaug.config import Config, override
+from segaug.config.reading import given_settings
 from segaug.data.fingerprints import image_fingerprints
 from segaug.devices import choose_device
 from segaug.errors import Stopped, UserError
@@ -19,13 +22,15 @@ from segaug.outputs import guard_outputs, json_with
 from segaug.run import Run
 from segaug.threads import usable_cores
 from segaug.training import build
+from segaug.training.budget import PLANNED_KEYS, Planner
 from segaug.training.callbacks import Callbacks
 from segaug.training.differences import Outcome, summarise
 from segaug.training.distributed import Cluster
-from segaug.training.inheriting import with_inherited_settings
-from segaug.training.runner import prepare_data, train
+from segaug.training.runner import complete, prepare_data, train
 from segaug.training.stopping import stop_requests
 
+Key = tuple[str, int]
+"""A variant's name, and a seed."""
 Variants = dict[str, list[str]]
 """Each variant's name and overrides. The first is the baseline."""
 
@@ -81,12 +86,12 @@ def compare(
     summary_file, plot_file = config.out / "comparison.json", config.out / "comparison.png"
     is_ours = summary_file.is_file() and json_with("variants", "seeds")(summary_file)
     guard_outputs([summary_file, plot_file], "out", lambda _: is_ours)
-    _refuse_early(runs)
+    runs = _planned(runs, device)
     gpus = torch.cuda.device_count() if device.type == "cuda" and ":" not in config.device else 0
     jobs = min(jobs or (_cpu_jobs() if device.type == "cpu" else max(gpus, 1)), len(runs))
 
     waiting, outcomes, failed = list(runs), {}, {}
-    running: dict[Future[Outcome], tuple[tuple[str, int], int]] = {}
+    running: dict[Future[Outcome], tuple[Key, int]] = {}
     context = multiprocessing.get_context("spawn")
     with stop_requests() as stop, ProcessPoolExecutor(jobs, context) as pool:
         while (waiting or running) and not stop.is_set:
@@ -118,24 +123,36 @@ def compare(
     return summary
 
 
-def _refuse_early(runs: dict[tuple[str, int], Config]) -> None:
-    """Raise now for a typo in any variant, for changed data, and for unlike validation images."""
+def _planned(runs: dict[Key, Config], device: torch.device) -> dict[Key, Config]:
+    """Give runs of one model and budget one plan, so that they differ in their variant alone.
+
+    Raises now for a typo in any variant, for changed data, and for unlike validation images.
+    """
     validated: dict[str, list[str]] = {}
-    on_cpu = Cluster(torch.device("cpu"))
-    for (name, _), given in runs.items():
-        has_begun = Run(given.out).has_progress
+    plans: dict[str, dict[str, Any]] = {}
+    planned, cluster = {}, Cluster(device)
+    # Runs that have begun come first, and pass their plans on.
+    for (name, seed), given in sorted(runs.items(), key=lambda it: not Run(it[1].out).has_progress):
+        has_begun, settings = Run(given.out).has_progress, given_settings(given)
+        kind = repr([given.model, {key: settings.get(key, "") for key in PLANNED_KEYS}])
+        if not has_begun:
+            given = override(given, settings=plans.get(kind))
+        planned[name, seed] = given
         if name in validated and not has_begun:
             continue
         try:
-            config, dataset, survey = prepare_data(
-                with_inherited_settings(given), on_cpu, Callbacks()
-            )
+            config, dataset, survey = prepare_data(complete(given), cluster, Callbacks())
             if not has_begun:
-                model = build.build_segmenter(config, dataset)
-                build.build_trainer(config, model, dataset, survey.train_pixels, on_cpu)
+                config, model = Planner(
+                    config, dataset, survey, None, cluster, monotonic(), print
+                ).plan()
+                build.build_trainer(config, model, dataset, survey.train_pixels, cluster)
                 build.build_batches(config, dataset)
         except UserError as error:
             raise UserError(f"{name}: {error}") from None
+        if config.train.minutes:
+            plan = plans.setdefault(kind, {key: attrgetter(key)(config) for key in PLANNED_KEYS})
+            planned[name, seed] = given if has_begun else override(given, settings=plan)
         images = sorted(image_fingerprints(dataset.split("val")))
         first = next(iter(validated), name)
         if images != validated.setdefault(first, images):
@@ -144,6 +161,7 @@ def _refuse_early(runs: dict[tuple[str, int], Config]) -> None:
                 "compared. Give all variants the same validation split, in a new out."
             )
         validated[name] = images
+    return {key: planned[key] for key in runs}
 
 
 def _folder(config: Config, name: str, seed: int) -> str:

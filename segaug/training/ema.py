@@ -21,10 +21,11 @@ class Ema(nn.Module):
 
         Early on, a low `most_decay` keeps the average from lagging far behind.
         """
-        own, other = (
-            [x for x in (*model.parameters(), *model.buffers()) if x.is_floating_point()]
-            for model in (self.model, source)
-        )
+        weights = zip(self.model.parameters(), source.parameters(), strict=True)
+        buffers = zip(self.model.buffers(), source.buffers(), strict=True)
+        pairs: list[tuple[Tensor, Tensor]] = [pair for pair in weights if pair[1].requires_grad]
+        pairs += [pair for pair in buffers if pair[1].is_floating_point()]
+        own, other = zip(*pairs, strict=True)
         share = 1 - min(self.decay, most_decay)
         if applied.is_cuda:  # Asking for `applied` would make the host wait.
             gaps = torch._foreach_sub(other, own)

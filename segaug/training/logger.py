@@ -59,6 +59,12 @@ class Logger:
         while self._parcels and (not (arrival := self._parcels[0].arrival) or arrival.query()):
             self._write(self._parcels.popleft())
 
+    def leave_out_pause(self) -> None:
+        """The time since the latest step was not training's, and must not count in its speed."""
+        if self._waiting or self._parcels:
+            self.flush()
+        self._marks = deque([(self._last.get("step", 0), self._seconds())], maxlen=5)
+
     def add_miou(self, miou: float) -> None:
         """Add to the last line that was flushed."""
         if self.cluster.is_main and self._last:
@@ -66,7 +72,7 @@ class Logger:
             self._last |= {"miou": miou}
             self._file.write(_line(self._last))
             self._board.add_scalar("validation/miou", miou, self._last["step"])
-            self._marks = deque([(self._last["step"], self._seconds())], maxlen=5)
+        self.leave_out_pause()
 
     def flush(self) -> None:
         """Wait for all figures, and for the disk."""

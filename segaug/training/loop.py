@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from segaug.data.loader import Batch, UnlabelledBatch
 from segaug.errors import Stopped, UserError
 from segaug.training.checkpoints import Checkpoints
 from segaug.training.logger import Logger
+from segaug.training.phases import Pair
 from segaug.training.stopping import StopRequest
 from segaug.training.trainer import Trainer
 from segaug.training.validation import Validator
@@ -16,7 +16,7 @@ MOST_SKIPPED_AT_THE_END = 3
 
 def fit(
     trainer: Trainer,
-    batches: Iterable[tuple[Batch, UnlabelledBatch | None]],
+    batches: Iterable[Pair],
     validator: Validator,
     checkpoints: Checkpoints,
     logger: Logger,
@@ -24,30 +24,35 @@ def fit(
 ) -> None:
     """Take the remaining steps. The state is saved before each validation, which can then fail."""
 
+    def save() -> None:
+        logger.flush()
+        is_last = trainer.steps_done == trainer.schedule.steps
+        if logger.skipped_in_a_row >= (MOST_SKIPPED_AT_THE_END if is_last else MOST_SKIPPED):
+            raise _diverged(trainer.steps_done - logger.skipped_in_a_row + 1)
+        checkpoints.save(trainer)
+
     def validate() -> None:
         with stop.at_once():
             logger.add_miou(validator.validate(trainer.result, trainer.steps_done))
 
     if validator.is_due(trainer.steps_done) and not logger.has_miou:
         validate()
-    for batch, unlabelled in batches:
+    for batch, unlabelled in batches:  # On a request to stop, these may end early.
         rate, figures = trainer.step(batch, unlabelled)
         step = trainer.steps_done
         logger.record(step, rate, figures)
 
-        stopping, failing = trainer.cluster.anyone(
-            stop.is_set, logger.skipped_in_a_row >= MOST_SKIPPED
-        )
+        is_failing = logger.skipped_in_a_row >= MOST_SKIPPED
+        stopping, failing = trainer.cluster.anyone(stop.is_set, is_failing)
         if stopping or failing or validator.is_due(step) or checkpoints.is_due(step):
-            logger.flush()
-            is_last = step == trainer.schedule.steps
-            if logger.skipped_in_a_row >= (MOST_SKIPPED_AT_THE_END if is_last else MOST_SKIPPED):
-                raise _diverged(step - logger.skipped_in_a_row + 1)
-            checkpoints.save(trainer)
+            save()
         if stopping:
             raise Stopped
         if validator.is_due(step):
             validate()
+    if trainer.steps_done < trainer.schedule.steps:
+        save()
+        raise Stopped
 
 
 def _diverged(step: int) -> UserError:

@@ -8,6 +8,9 @@ from timm.optim import param_groups_layer_decay, param_groups_weight_decay
 from torch import Tensor, nn
 
 from segaug.models import Segmenter
+from segaug.training.muon import Muon
+
+MUON_LR_SCALE = 5
 
 Group = dict[str, Any]
 """`params`, their `weight_decay`, and `lr_scale`, the multiple of the rate at which they learn."""
@@ -59,7 +62,7 @@ class Optimiser:
 
     def __init__(
         self,
-        model: nn.Module,
+        model: Segmenter,
         groups: list[Group],
         kind: str,
         precision: torch.dtype,
@@ -68,14 +71,26 @@ class Optimiser:
         self.parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
         self.views = {p: _in_memory_order(p.detach(), p) for p in self.parameters.values()}
         groups = [it | {"params": [self.views[p] for p in it["params"]]} for it in groups]
-        self.update: Any
-        if kind == "adamw":
-            self.update = torch.optim.AdamW(groups, fused=True)
-        else:
-            self.update = torch.optim.SGD(groups, momentum=0.9, fused=True)
+        self.updates: list[Any] = []
+        if kind == "muon":
+            kernels = {self.views[it] for it in _decoder_kernels(model)}
+            self.updates += (
+                [Muon(_select(groups, kernels, MUON_LR_SCALE), precision)] if kernels else []
+            )
+            groups = _select(groups, {*self.views.values()} - kernels, 1)
+        if kind == "sgd":
+            self.updates.append(sgd := torch.optim.SGD(groups, momentum=0.9, fused=True))
             # Left to itself, fused SGD keeps uninitialised momenta if its first step is skipped.
             for view in self.views.values():
-                self.update.state[view]["momentum_buffer"] = torch.zeros_like(view)
+                sgd.state[view]["momentum_buffer"] = torch.zeros_like(view)
+        else:
+            self.updates.append(torch.optim.AdamW(groups, fused=True))
+        self._owners = {
+            view: update
+            for update in self.updates
+            for it in update.param_groups
+            for view in it["params"]
+        }
         device = next(iter(self.views)).device.type
         self.scaler = torch.amp.GradScaler(device, enabled=precision == torch.float16)
         self.clip_grad = clip_grad
@@ -85,22 +100,24 @@ class Optimiser:
 
     def step(self, rate: float) -> Tensor:
         """Apply and clear the gradients. Returns a scalar: whether they were applied."""
-        for group in self.update.param_groups:
-            group["lr"] = rate * group["lr_scale"]
         gradients = []
         for parameter, view in self.views.items():
             if parameter.grad is not None:
                 view.grad, parameter.grad = _in_memory_order(parameter.grad, parameter), None
                 gradients.append(view.grad)
-        self.scaler.unscale_(self.update)
+        for update in self.updates:
+            self.scaler.unscale_(update)
         norm = nn.utils.get_total_norm(gradients).float()
         applied = norm.isfinite()
-        # The two attributes through which GradScaler talks to a fused optimiser.
-        self.update.found_inf = (~applied).float()
-        self.update.grad_scale = self.clip_grad and (norm / self.clip_grad).clamp(min=1)
-        self.update.step()
+        for update in self.updates:
+            for group in update.param_groups:
+                group["lr"] = rate * group["lr_scale"]
+            # The two attributes through which GradScaler talks to a fused optimiser.
+            update.found_inf = (~applied).float()
+            update.grad_scale = self.clip_grad and (norm / self.clip_grad).clamp(min=1)
+            update.step()
+            update.zero_grad()
         self.scaler.update()
-        self.update.zero_grad()
         return applied
 
     def is_lowering_scale(self, like: Tensor) -> Tensor:
@@ -111,18 +128,34 @@ class Optimiser:
         """Moments by their parameters' names and in their shapes. No setting is stored here."""
         moments = {}
         for name, parameter in self.parameters.items():
-            state = self.update.state.get(self.views[parameter], {})
+            view = self.views[parameter]
+            state = self._owners[view].state.get(view, {})
             moments[name] = {key: _in_own_order(value, parameter) for key, value in state.items()}
         return {"moments": moments, "scaler": self.scaler.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, parameter in self.parameters.items():
-            self.update.state[self.views[parameter]] = {
+            view = self.views[parameter]
+            self._owners[view].state[view] = {
                 key: _in_memory_order(value, parameter).to(parameter.device).contiguous()
                 for key, value in state["moments"].get(name, {}).items()
             }
         if state["scaler"]:  # Else that was not float16, and the scale starts afresh.
             self.scaler.load_state_dict(state["scaler"])
+
+
+def _decoder_kernels(model: Segmenter) -> set[nn.Parameter]:
+    others = [*model.classifiers, *([model.backbone] if model.backbone else [])]
+    kernels = {it for it in model.parameters() if it.ndim == 4 and it.requires_grad}
+    return kernels - {parameter for part in others for parameter in part.parameters()}
+
+
+def _select(groups: list[Group], views: set[Tensor], lr_scale: float) -> list[Group]:
+    return [
+        group | {"params": kept, "lr_scale": lr_scale * group["lr_scale"]}
+        for group in groups
+        if (kept := [view for view in group["params"] if view in views])
+    ]
 
 
 def _in_memory_order(tensor: Tensor, parameter: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from segaug.config import Config
 from segaug.config.model import CUSTOM
 from segaug.data import Dataset
 from segaug.formatting import counted, some
+from segaug.training.phases import Phases
 from segaug.training.trainer import Trainer
 from segaug.training.validation import Validator
 
@@ -22,20 +23,32 @@ class Plan:
     steps: int
     batch_size: int
     first_taught_step: int
+    frozen_steps: int
     validate_every: int
     validation_cost: float
     """In steps."""
+    validated_images: float
 
-    def seconds_left(self, step: int, seconds_per_step: float) -> float:
-        """From the time that the steps up to `step` took."""
-        taught = self.steps - max(step, self.first_taught_step)
-        validations = -(-self.steps // self.validate_every) - step // self.validate_every
-        work = self.steps - step + taught * (TAUGHT_STEP - 1) + validations * self.validation_cost
-        return work * seconds_per_step / (TAUGHT_STEP if step > self.first_taught_step else 1)
+    def seconds_left(self, step: int, seconds_per_step: float, seconds_per_view: float) -> float:
+        """From the time that the latest steps took; before fine-tuning, only until that starts."""
+        end = self.frozen_steps if step <= self.frozen_steps else self.steps
+        taught = max(end - max(step, self.first_taught_step), 0)
+        validations = -(-end // self.validate_every) - step // self.validate_every
+        plain_step = seconds_per_step / (TAUGHT_STEP if step > self.first_taught_step else 1)
+        # Steps on cached features tell nothing of the encoder's speed, but the views do.
+        validation = self.validation_cost * plain_step
+        if step <= self.frozen_steps:
+            validation = self.validated_images * seconds_per_view
+        return (end - step + taught * (TAUGHT_STEP - 1)) * plain_step + validations * validation
 
 
 def make_plan(
-    config: Config, dataset: Dataset, size: tuple[int, int], trainer: Trainer, validator: Validator
+    config: Config,
+    dataset: Dataset,
+    size: tuple[int, int],
+    trainer: Trainer,
+    validator: Validator,
+    phases: Phases,
 ) -> Plan:
     """`size` is the typical (height, width) of the images as the network sees them."""
     train, model, names = config.train, config.model, dataset.classes.names
@@ -59,6 +72,16 @@ def make_plan(
         f"Steps:   {train.steps:,} of {counted(train.batch_size, 'image')} ({epochs:,.1f} epochs), "
         f"on {place}, into {config.out}",
     ]
+    if phases.caches:
+        tuned = f", then {train.steps - phases.frozen_steps:,} tune the encoder too"
+        lines.append(
+            f"Phases:  {phases.frozen_steps:,} steps train the decoder on the cached features of "
+            f"{counted(sum(cache.count for cache in phases.caches), 'view')}"
+            + tuned
+            * (phases.frozen_steps < train.steps)
+        )
+    if train.minutes and not trainer.steps_done:
+        lines.append(f"Budget:  {train.minutes:g} minutes (train.minutes)")
     views = sum(scale**2 for scale in config.eval.scales) * (2 if config.eval.flip else 1)
     validated = views * counts["val"] * size[0] * size[1]
     return Plan(
@@ -67,6 +90,8 @@ def make_plan(
         train.steps,
         train.batch_size,
         trainer.teacher.first_step if trainer.teacher else train.steps,
+        phases.frozen_steps,
         validator.every,
         FORWARD_SHARE * validated / (train.batch_size * train.crop[0] * train.crop[1]),
+        views * counts["val"],
     )

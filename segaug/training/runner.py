@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from time import monotonic
 from typing import Any
 
 import torch
@@ -11,16 +12,18 @@ from torch import nn
 from segaug.config import Config
 from segaug.data import Dataset, Survey, check_dataset, open_dataset, reopen_dataset, save_record
 from segaug.data.in_memory import MemoryDataset, TorchData
-from segaug.data.transforms import choose_crop, resized
+from segaug.data.transforms import resized
 from segaug.devices import choose_device
 from segaug.errors import Stopped, UserError
 from segaug.formatting import counted, some
 from segaug.run import Run
 from segaug.training import build
+from segaug.training.budget import Planner
 from segaug.training.callbacks import Callbacks
-from segaug.training.checkpoints import Checkpoints
+from segaug.training.checkpoints import Checkpoints, load_checkpoint
+from segaug.training.defaults import with_model_defaults
 from segaug.training.distributed import Cluster, init_distributed
-from segaug.training.inheriting import with_inherited_settings
+from segaug.training.inheriting import Opener, with_inherited_settings
 from segaug.training.logger import Logger
 from segaug.training.loop import fit
 from segaug.training.plan import make_plan
@@ -34,30 +37,35 @@ def train(
     callbacks: Callbacks | None = None,
     module: nn.Module | None = None,
     tensors: TorchData | None = None,
+    started: float | None = None,
 ) -> dict[str, Any]:
     """Train into `config.out`, or go on where that run stopped. Returns its metrics.
 
     `module` and `tensors` are the user's own, in place of the model and the data of `config`.
+    `train.minutes` counts from `started`, on the monotonic clock.
     """
-    run, config = (
-        Run(config.out),
-        with_inherited_settings(config, tensors.open if tensors else open_dataset),
-    )
+    run, started = Run(config.out), monotonic() if started is None else started
+    config = complete(config, tensors.open if tensors else open_dataset)
     device = choose_device(config.device)
     with _own_torch_state(device), init_distributed(device) as cluster, ExitStack() as stack:
         callbacks = callbacks if callbacks and cluster.is_main else Callbacks()
         config, dataset, survey = prepare_data(config, cluster, callbacks, tensors)
         cluster.on_main(lambda: stack.enter_context(claimed(run)))
         if (metrics := cluster.on_main(lambda: _finished(run, config))) is None:
-            return _train(config, dataset, survey, module, cluster, callbacks)
+            return _train(config, dataset, survey, module, cluster, callbacks, started)
         callbacks.note(f"{run.folder} has finished already. More train.steps would continue it.")
         return metrics
+
+
+def complete(config: Config, open_data: Opener = open_dataset) -> Config:
+    """`config`, with what its run, its `model.init` and its model's own defaults add."""
+    return with_model_defaults(with_inherited_settings(config, open_data))
 
 
 def prepare_data(
     config: Config, cluster: Cluster, callbacks: Callbacks, tensors: TorchData | None = None
 ) -> tuple[Config, Dataset, Survey]:
-    """Open and check the data, and fill in the config's classes, bands and crop."""
+    """Open and check the data, and fill in the config's classes and bands."""
     run = Run(config.out)
 
     def open_files() -> Dataset:
@@ -77,11 +85,7 @@ def prepare_data(
     dataset.split("val")  # Raises now, not after hours, if there is nothing to validate on.
     for warning in survey.warnings:
         callbacks.note(warning)
-
-    sizes = (resized(size, config.data.size) for size in (survey.typical_size, survey.largest_size))
-    crop = choose_crop(config.train.crop, config.train.scale[1], *sizes)
-    train = config.train.model_copy(update={"crop": crop})
-    return config.model_copy(update={"data": dataset.config, "train": train}), dataset, survey
+    return config.model_copy(update={"data": dataset.config}), dataset, survey
 
 
 def _finished(run: Run, config: Config) -> dict[str, Any] | None:
@@ -107,14 +111,19 @@ def _train(
     module: nn.Module | None,
     cluster: Cluster,
     callbacks: Callbacks,
+    started: float,
 ) -> dict[str, Any]:
-    run, train = Run(config.out), config.train
+    run = Run(config.out)
+    state = cluster.on_main(lambda: load_checkpoint(run, callbacks.note))
+    if cluster.on_main(lambda: run.has_progress):
+        model = build.build_segmenter(config, dataset, module, resumes=state is not None)
+    else:
+        config, model = Planner(
+            config, dataset, survey, module, cluster, started, callbacks.note
+        ).plan()
+    train, checkpoints = config.train, Checkpoints(run, config.train.checkpoint_every, cluster)
     assert train.crop is not None
-    checkpoints = Checkpoints(run, train.checkpoint_every, cluster)
-    state = checkpoints.load(callbacks.note)
-    model = build.build_segmenter(config, dataset, module, resumes=state is not None)
     trainer = build.build_trainer(config, model, dataset, survey.train_pixels, cluster)
-    batches = build.build_batches(config, dataset, cluster.rank, cluster.size)
     if state:
         checkpoints.restore(trainer, state)
         callbacks.note(f"Resuming at step {trainer.steps_done:,}.")
@@ -126,21 +135,34 @@ def _train(
     size = resized(survey.typical_size, config.data.size)
     every = train.validate_every or max(-(-train.steps // 4), 100)
     validator = Validator(
-        dataset, config.eval, run, cluster, callbacks, train.steps, every, train.crop, size
+        dataset,
+        config.eval,
+        run,
+        cluster,
+        callbacks,
+        train.steps,
+        every,
+        train.crop,
+        config.data.size,
+        size,
     )
-    callbacks.planned(make_plan(config, dataset, size, trainer, validator))
+    phases = build.build_phases(config, dataset, trainer, size)
+    callbacks.planned(make_plan(config, dataset, size, trainer, validator, phases))
 
-    workers = cluster.loader_workers(train.workers)
     with stop_requests() as stop:
         cluster.on_main(lambda: _open_run(run, config, dataset))
         if not trainer.steps_done:
             checkpoints.save(trainer)
         try:
-            with (
-                build.remaining_batches(*batches, trainer, workers) as remaining,
-                closing(Logger(run, trainer.steps_done, cluster, callbacks)) as logger,
-            ):
-                fit(trainer, remaining, validator, checkpoints, logger, stop)
+            with closing(Logger(run, trainer.steps_done, cluster, callbacks)) as logger:
+
+                def goes_on(views_left: int) -> bool:
+                    callbacks.encoded(views_left)
+                    logger.leave_out_pause()
+                    return not cluster.anyone(stop.is_set)[0]
+
+                with closing(phases.batches(trainer.steps_done, goes_on)) as batches:
+                    fit(trainer, batches, validator, checkpoints, logger, stop)
             with stop.at_once():
                 metrics = validator.finish(trainer.result)
         except Stopped:

@@ -37,11 +37,14 @@ class Teacher(Ema):
         drop_cached(self.model)
 
     @torch.no_grad()
-    def label(self, weak: Tensor, valid: Tensor) -> Tensor:
+    def label(self, weak: Tensor, valid: Tensor, tokens: Tensor | None = None) -> Tensor:
         """Pseudo-labels (N, H, W) for images (N, K, H, W); doubt and padding are ignored."""
         height, width = valid.shape[1:]
-        logits = self.model(weak)[0].logits
-        logits = upsample(logits, self.model.padded_size((height, width)), self.model.align_corners)
+        if tokens is None:
+            heads, size = self.model(weak), self.model.padded_size((height, width))
+        else:
+            heads, size = self.model(weak, tokens), (height, width)
+        logits = upsample(heads[0].logits, size, self.model.align_corners)
         probability, labels = logits[..., :height, :width].softmax(1).max(1)
         # Written so that the NaN of an overflow is not confident either.
         return labels.masked_fill_(~((probability >= self.confidence) & valid), self.ignore_index)

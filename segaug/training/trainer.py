@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,13 +11,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from segaug.data.loader import Batch, UnlabelledBatch
+from segaug.data.loader import Batch, Crops, UnlabelledBatch
 from segaug.devices import autocast
 from segaug.mixing import Mixer
 from segaug.models import Segmenter
 from segaug.models.segmenter import Head
 from segaug.training.distributed import Cluster
 from segaug.training.ema import Ema
+from segaug.training.mixing import mix_crops
 from segaug.training.objective import Objective
 from segaug.training.optimiser import Optimiser
 from segaug.training.schedule import Schedule
@@ -31,6 +32,22 @@ def seed_step(seed: int, step: int, cluster: Cluster) -> None:
     torch.default_generator.manual_seed(value)
     if cluster.device.type == "cuda":
         torch.cuda.manual_seed(value)
+
+
+class _Inputs(NamedTuple):
+    labelled: Crops
+    guessed: Crops | None = None
+    """Unlabelled crops, with the teacher's labels."""
+    valid: Tensor | None = None
+    """Where those are no padding."""
+
+    def part(self, index: int, count: int) -> "_Inputs":
+        def cut(whole: Any) -> Any:
+            if isinstance(whole, tuple):
+                return type(whole)(*map(cut, whole))
+            return None if whole is None else whole.chunk(count)[index]
+
+        return cut(self)
 
 
 @dataclass
@@ -57,7 +74,7 @@ class Trainer:
         return self.ema.model if self.ema else self.model
 
     def step(
-        self, batch: Batch, unlabelled: UnlabelledBatch | None = None
+        self, batch: Batch | Crops, unlabelled: UnlabelledBatch | Crops | None = None
     ) -> tuple[float, dict[str, Tensor]]:
         """Learn from one batch. Returns the learning rate, and scalars on the device.
 
@@ -79,43 +96,49 @@ class Trainer:
             figures["strength"] = self.objective.criteria[0].latest_strength()
         return rate, figures
 
-    def _mixed(self, batch: Batch, unlabelled: UnlabelledBatch | None) -> tuple[Tensor, ...]:
-        """Images and labels; with a teacher, also its images, pseudo-labels and valid pixels."""
-        images, labels = self._to_device(batch)
-        inputs: tuple[Tensor, ...] = self.mix(images, labels)
-        if self.teacher and unlabelled:
-            if self.steps_done == self.teacher.first_step:
-                self.teacher.start_from(self.model)
-            weak, strong, valid = self._to_device(unlabelled)
-            with autocast(self.cluster.device, self.precision):
-                inputs += (*self.teacher.mix(strong, self.teacher.label(weak, valid)), valid)
-        return inputs
+    def _mixed(self, batch: Batch | Crops, unlabelled: UnlabelledBatch | Crops | None) -> _Inputs:
+        labelled = self._padded(mix_crops(self.mix, Crops(*self._to_device(batch))))
+        if not (self.teacher and unlabelled):
+            return _Inputs(labelled)
+        if self.steps_done == self.teacher.first_step:
+            self.teacher.start_from(self.model)
+        if isinstance(unlabelled, Crops):
+            weak, marks, tokens = self._to_device(unlabelled)
+            strong, valid = weak, marks == 0
+        else:
+            (weak, strong, valid), tokens = self._to_device(unlabelled), None
+        with autocast(self.cluster.device, self.precision):
+            guessed = Crops(strong, self.teacher.label(weak, valid, tokens), tokens)
+        return _Inputs(labelled, self._padded(mix_crops(self.teacher.mix, guessed)), valid)
 
-    def _backward(self, inputs: tuple[Tensor, ...], buffers: Snapshot) -> Tensor:
-        parts = list(zip(*(tensor.chunk(self.passes) for tensor in inputs), strict=True))
-        shares = self.objective.shares([part[1] for part in parts]) if parts[1:] else None
+    def _backward(self, inputs: _Inputs, buffers: Snapshot) -> Tensor:
+        parts = [inputs.part(index, self.passes) for index in range(self.passes)]
+        shares = self.objective.shares([it.labelled.labels for it in parts]) if parts[1:] else None
         ranks: Any = getattr(self.network, "_orig_mod", self.network)
         losses = []
         for index, part in enumerate(parts):
             waits = isinstance(ranks, DistributedDataParallel) and part is not parts[-1]
             with ranks.no_sync() if waits else nullcontext():
-                loss = self._loss(*part) if shares is None else self._loss(*part) * shares[index]
+                loss = self._loss(part) if shares is None else self._loss(part) * shares[index]
                 # Through the gradients, a failure reaches the optimiser on every rank.
                 loss = loss * torch.where(~loss.isfinite() | buffers.has_overflowed(), torch.nan, 1)
                 self.optimiser.backward(loss)
             losses.append(loss.detach())
         return sum(losses[1:], losses[0])
 
-    def _loss(self, images: Tensor, labels: Tensor, *unlabelled: Tensor) -> Tensor:
-        count = len(images)
+    def _loss(self, inputs: _Inputs) -> Tensor:
+        labelled, guessed, valid = inputs
+        if not (self.teacher and guessed and valid is not None):
+            with autocast(self.cluster.device, self.precision):
+                heads = self.network(*labelled.model_inputs)
+            return self.objective(heads, labelled.labels)
+        both = zip(labelled.model_inputs, guessed.model_inputs, strict=True)
         with autocast(self.cluster.device, self.precision):
-            heads = self.network(torch.cat([images, unlabelled[0]]) if unlabelled else images)
-        if not (self.teacher and unlabelled):
-            return self.objective(heads, self._padded(labels))
-        labelled = [Head(head.logits[:count], head.features[:count]) for head in heads]
-        _, guesses, valid = unlabelled
-        return self.objective(labelled, self._padded(labels)) + self.teacher.loss(
-            self.objective.criteria[0], heads[0].logits[count:], self._padded(guesses), valid
+            heads = self.network(*map(torch.cat, both))
+        count = len(labelled.images)
+        own = [Head(head.logits[:count], head.features[:count]) for head in heads]
+        return self.objective(own, labelled.labels) + self.teacher.loss(
+            self.objective.criteria[0], heads[0].logits[count:], guessed.labels, valid
         )
 
     def _update_averages(self, applied: Tensor) -> None:
@@ -124,13 +147,18 @@ class Trainer:
         if self.ema:
             self.ema.update(self.model, self.steps_done / (self.steps_done + 10), applied)
 
-    def _padded(self, labels: Tensor) -> Tensor:
-        _, height, width = labels.shape
+    def _padded(self, crops: Crops) -> Crops:
+        """With labels for the padding that the model will add."""
+        _, height, width = crops.labels.shape
         padded_height, padded_width = self.model.padded_size((height, width))
         padding = (0, padded_width - width, 0, padded_height - height)
-        return F.pad(labels, padding, value=self.objective.ignore_index) if any(padding) else labels
+        if crops.tokens is not None or not any(padding):
+            return crops
+        return crops._replace(
+            labels=F.pad(crops.labels, padding, value=self.objective.ignore_index)
+        )
 
-    def _to_device(self, tensors: tuple[Tensor, ...]) -> list[Tensor]:
+    def _to_device(self, tensors: tuple[Any, ...]) -> list[Any]:
         return [tensor.to(self.cluster.device, non_blocking=True) for tensor in tensors]
 
     def share_buffers(self) -> None:

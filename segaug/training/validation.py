@@ -26,6 +26,19 @@ TRIAL_IMAGES, TRIAL_PIXELS = 16, 8_000_000
 LEAST_GAIN = 0.005  # Windows take twice as long, so they must be better by this.
 
 
+def _trial_images(settings: EvalConfig, size: Size, crop: Size, available: int) -> int:
+    pixels = size[0] * size[1]
+    is_large = pixels * max(settings.scales) ** 2 >= CROPS_IN_AN_IMAGE * crop[0] * crop[1]
+    if settings.window != "auto" or not is_large:
+        return 0
+    return max(min(available, TRIAL_IMAGES, TRIAL_PIXELS // pixels), 1)
+
+
+def window_trial_cost(settings: EvalConfig, size: Size, crop: Size, available: int) -> int:
+    """In whole images: windows overlap, and take about twice as long."""
+    return 3 * _trial_images(settings, size, crop, available)
+
+
 @dataclass
 class Validator:
     dataset: Dataset
@@ -36,6 +49,7 @@ class Validator:
     steps: int
     every: int
     crop: Size
+    longer_side: int | None
     image_size: Size
     """Of a typical image, as the network sees it."""
     _latest: dict[str, Any] = field(default_factory=dict)
@@ -47,7 +61,7 @@ class Validator:
 
     def validate(self, model: Segmenter, step: int) -> float:
         """Returns the mIoU."""
-        window = self._choose_window(model) if self.settings.window == "auto" else None
+        window = self._choose_window(model)
         self._metrics = self._score(model, self.dataset, "val", window)
         self._latest = {"step": step, "miou": self._metrics["miou"], "window": window}
         self.cluster.on_main(lambda: self._keep_if_best(model))
@@ -89,12 +103,9 @@ class Validator:
         A network that has only seen small crops can lose tens of points on a whole image. The trial
         takes training images, so that it does not flatter the validation score.
         """
-        pixels = self.image_size[0] * self.image_size[1]
-        scaled = pixels * max(self.settings.scales) ** 2
-        if scaled < CROPS_IN_AN_IMAGE * self.crop[0] * self.crop[1]:
-            return None
         samples, trial = list(self.dataset.split("train")), copy.copy(self.dataset)
-        count = max(min(len(samples), TRIAL_IMAGES, TRIAL_PIXELS // pixels), 1)
+        if not (count := _trial_images(self.settings, self.image_size, self.crop, len(samples))):
+            return None
         trial.splits = {"train": evenly_spaced(samples, count)}
         whole, slid = (self._score(model, trial, "train", it)["miou"] for it in (None, self.crop))
         return self.crop if slid > whole + LEAST_GAIN else None
@@ -103,7 +114,7 @@ class Validator:
         self, model: Segmenter, dataset: Dataset, split: str, window: Size | None
     ) -> dict[str, Any]:
         settings = self.settings.model_copy(update={"window": window} if window else {})
-        size, device = dataset.config.size, self.cluster.device
+        size, device = self.longer_side, self.cluster.device
         predictor = Predictor(model, dataset.classes, settings, device, dataset.bands, size)
         try:
             return evaluate_model(predictor, dataset, split).to_json()

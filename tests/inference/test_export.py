@@ -16,7 +16,8 @@ CLASSES = ClassMap({"road": [0], "car": [1], "sky": [2]})
 
 
 def make(arch, size=None, **settings):
-    model = build_model(ModelConfig(arch=arch, encoder="tu-resnet10t", pretrained=False), 3)
+    encoder = "tu-test_vit" if arch == "light" else "tu-resnet10t"
+    model = build_model(ModelConfig(arch=arch, encoder=encoder, pretrained=False), 3)
     with torch.no_grad():
         for _ in range(20):  # BatchNorm's statistics bring the logits to a trained model's size.
             model(255 * torch.rand(2, 3, 32, 32))
@@ -25,7 +26,13 @@ def make(arch, size=None, **settings):
 
 @pytest.mark.parametrize(
     ("arch", "scale", "size"),
-    [("fpn", 1, None), ("deeplabv3plus", 0.533, None), ("paper-pspnet", 1, None), ("fpn", 1, 80)],
+    [
+        ("fpn", 1, None),
+        ("deeplabv3plus", 0.533, None),
+        ("paper-pspnet", 1, None),
+        ("fpn", 1, 80),
+        ("light", 1, 112),
+    ],
 )
 def test_onnxruntime_gives_torchs_logits_at_any_size(arch, scale, size, tmp_path):
     predictor = make(arch, size, scales=[scale])

@@ -14,6 +14,8 @@ SMALL_DPT = {"decoder_intermediate_channels": [16, 16, 32, 32], "decoder_fusion_
 
 
 def small(arch, **settings):
+    if arch == "light":
+        settings = {"encoder": "tu-test_vit"} | settings
     if arch == "dpt":
         settings = {"encoder": "tu-test_vit", "options": SMALL_DPT} | settings
     return ModelConfig(**{"arch": arch, "encoder": "resnet18", "pretrained": False} | settings)
@@ -46,10 +48,10 @@ def test_upsampled_logits_are_plain_smps(arch):
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
 def test_trains_at_an_odd_size_with_no_idle_parameter(arch):
-    model = build_model(small(arch, aux_weight=0 if arch == "dpt" else 0.4), 3)
+    model = build_model(small(arch, aux_weight=0 if arch in ("dpt", "light") else 0.4), 3)
     model.to(memory_format=torch.channels_last)
     heads = model(pixels(2, 3, 50, 70))
-    assert len(heads) == len(model.classifiers) == (1 if arch == "dpt" else 2)
+    assert len(heads) == len(model.classifiers) == (1 if arch in ("dpt", "light") else 2)
     for head, classifier in zip(heads, model.classifiers, strict=True):
         torch.testing.assert_close(classifier(head.features), head.logits)
     sum(head.logits.square().mean() for head in heads).backward()

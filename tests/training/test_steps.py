@@ -7,19 +7,20 @@ import torch.nn.functional as F
 
 from segaug.config.training import LossConfig
 from segaug.training import Callbacks, build
+from segaug.training.budget import Planner
 from segaug.training.build import class_weights
 from segaug.training.dice import dice_loss
 from segaug.training.distributed import Cluster
-from segaug.training.runner import prepare_data
+from segaug.training.runner import complete, prepare_data
 from segaug.training.schedule import Schedule
 from segaug.training.snapshot import Snapshot
 
 
 def prepared(config, device="cpu"):
     cluster = Cluster(torch.device(device))
-    config, dataset, survey = prepare_data(config, cluster, Callbacks())
+    config, dataset, survey = prepare_data(complete(config), cluster, Callbacks())
+    config, model = Planner(config, dataset, survey, None, cluster, 0, print).plan()
     batches = [it.make(0) for it in build.build_batches(config, dataset) if it]
-    model = build.build_segmenter(config, dataset)
     return build.build_trainer(config, model, dataset, survey.train_pixels, cluster), batches
 
 
@@ -127,7 +128,9 @@ def test_rates_fall_towards_the_input_and_norms_do_not_decay(configure, model):
     settings = "train.layer_decay=0.5", "train.encoder_lr_scale=0.1", "isda.strength=0"
     trainer, _ = prepared(configure(*model.split(), *settings))
     optimiser = trainer.optimiser
-    by_view = {id(it): group for group in optimiser.update.param_groups for it in group["params"]}
+    by_view = {
+        id(it): group for group in optimiser.updates[0].param_groups for it in group["params"]
+    }
     groups = {name: by_view[id(optimiser.views[p])] for name, p in optimiser.parameters.items()}
     scales = [group["lr_scale"] for name, group in groups.items() if name.startswith("encoder")]
     assert scales == sorted(scales)
