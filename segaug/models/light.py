@@ -27,7 +27,7 @@ class LightSegmenter(Segmenter):
         classes: int,
         normalisation: Any,
         decoder_channels: tuple[int, int, int] | None = None,
-        decoder_dropout: float = 0.1,
+        decoder_dropout: float = 0.3,
         **kwargs: Any,
     ) -> None:
         name = encoder_name.removeprefix("tu-")

@@ -20,6 +20,7 @@ LIGHT_SETTINGS: dict[str, Any] = {
     "loss.dice": 1.0,
     "loss.weight_power": 0.35,
     "mix.kind": "cutmix",
+    "mix.p": 0.8,
 }
 
 
