@@ -172,7 +172,8 @@ def _has_extras(png: bytes) -> bool:
 
 @contextmanager
 def _opened(path: Path, frame: int = 0) -> Iterator[ImageFile.ImageFile]:
-    with decoding(path), Image.open(path) as file:
+    # Given a name, Pillow before 13 maps a turned TIFF into memory with its sides swapped.
+    with decoding(path), path.open("rb") as content, Image.open(content) as file:
         if frame:
             file.seek(frame)
         check_size(path, file.height, file.width)

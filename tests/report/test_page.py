@@ -108,7 +108,7 @@ def test_errors_leave_out_ignored_pixels():
 
 def test_the_batch_is_what_the_model_saw(small_run, tmp_path, monkeypatch):
     seen, loss = [], Trainer._loss
-    monkeypatch.setattr(Trainer, "_loss", lambda self, *x: seen.append(x) or loss(self, *x))
+    monkeypatch.setattr(Trainer, "_loss", lambda self, x: seen.append(x.labelled) or loss(self, x))
     train(config := small_run.config([f"out={tmp_path}", "train.steps=1"]))
     images, labels = first_batch(config, dataset := open_dataset(config.data), torch.device("cpu"))
     assert (images == seen[0][0].movedim(1, -1).numpy()).all()
