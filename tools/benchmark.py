@@ -14,7 +14,18 @@ from pathlib import Path
 from benchmarks.tables import print_header, print_row, print_rows
 from benchmarks.timing import describe_machine
 
-PARTS = ["loss", "mixing", "metric", "loader", "training", "predict", "score", "check", "start"]
+PARTS = [
+    "loss",
+    "mixing",
+    "metric",
+    "loader",
+    "training",
+    "predict",
+    "light",
+    "score",
+    "check",
+    "start",
+]
 
 
 def run_part(name):

@@ -22,6 +22,7 @@ TESTS_THAT_USE_A_GPU = [
     "tests/test_mixing.py",
     "tests/test_metrics.py",
     "tests/training/test_steps.py",
+    "tests/test_api.py",
     "tests/models/test_architectures.py",
     "tests/inference/test_predictor.py",
 ]
@@ -39,6 +40,7 @@ def main():
         stages = {
             "tests": ["-m", "pytest", "-q", *TESTS_THAT_USE_A_GPU],
             "loss benchmark": ["tools/benchmark.py", "loss"],
+            "default model benchmark": ["tools/benchmark.py", "light"],
             "training benchmark": ["tools/benchmark.py", "training"],
         }
         if arguments.camvid:

@@ -18,7 +18,9 @@ class TrainConfig(Section):
     frozen: Share = 0.0
     """The share of the steps in which `light`'s decoder learns alone, from cached features."""
     views: int | None = Field(None, ge=1)
-    """How many scaled and mirrored images are encoded for those steps. By default 4 an image."""
+    """How many scaled and mirrored images are encoded for those steps. The plan sets it."""
+    cache_gib: Positive = 8.0
+    """The most memory for their features; views beyond it take turns. The plan may lower it."""
     batch_size: int = Field(8, ge=1, le=65536)
     """Images per step, over all ranks."""
     accumulate: int = Field(1, ge=1)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
+import psutil
 from torch import nn
 
 from segaug.config import Config, override
@@ -29,15 +30,15 @@ from segaug.training.validation import window_trial_cost
 PLANNED_KEYS = [
     *("train.minutes", "train.steps", "train.views", "train.frozen", "train.crop", "data.size"),
     *("model.encoder", "train.validate_every", "train.checkpoint_every", "eval.window"),
+    "train.cache_gib",
 ]
-SMALL_ENCODER, BASE_ENCODER = (
-    f"tu-vit_{it}_patch14_reg4_dinov2.lvd142m" for it in ("small", "base")
-)
+SMALL_ENCODER = "tu-vit_small_patch14_reg4_dinov2.lvd142m"
+BASE_ENCODER = "tu-vit_base_patch14_reg4_dinov2.lvd142m"
 BASE_COST, LEAST_BASE_VIEWS = 3, 250  # It gains two points, if there is time for these views.
 AIM = 0.96  # Of the budget, since speeds drift.
 CLOSING_SECONDS, REPORT_IMAGES = 5, 6  # Saving, and the report.
 LEAST_STEPS, LEAST_VIEWS = 40, 8
-MOST_DEFAULT_MINUTES = 14
+MOST_DEFAULT_MINUTES, MOST_CACHE_GIB, CHECKPOINT_SECONDS = 14, 8, 120
 
 # Tokens for each image. Finer ones pay more than anything else, until attention costs too much.
 FEWEST_TOKENS, USUAL_TOKENS, FINEST_TOKENS = 200, 500, 2000
@@ -65,60 +66,54 @@ class Planner:
     def plan(self) -> tuple[Config, Segmenter]:
         """`config` with whatever it leaves open decided, and its model with the first weights."""
         given = given_settings(self.config)
-        is_timed, is_light = "train.steps" not in given, self.config.model.arch == LIGHT
-        if is_light:
-            self._offer({"model.encoder": SMALL_ENCODER})
+        is_timed = "train.steps" not in given
+        if self.config.model.arch == LIGHT:
+            memory = psutil.virtual_memory().total / 2**30 / self.cluster.size
+            cache = min(max(round(memory / 3), 1), MOST_CACHE_GIB)
+            self._offer({"model.encoder": SMALL_ENCODER, "train.cache_gib": cache})
         self.model = build_segmenter(self.config, self.dataset, self.module)
         if isinstance(self.model, LightSegmenter):
+            patch = self.model.encoder.patch
             if is_timed:
-                self._offer(
-                    {"train.minutes": min(3 + round(self._images / 30), MOST_DEFAULT_MINUTES)}
-                )
-            may_grow = self.config.model.pretrained and not {
-                "model.encoder",
-                "model.encoder_weights",
-            } & {*given}
-            self._plan_light(self.model.encoder.patch, is_timed, may_grow)
+                is_named = "model.encoder" in given or "model.encoder_weights" in given
+                self._light_for_minutes(patch, self.config.model.pretrained and not is_named)
+            else:
+                self._light_for_steps(patch)
         self._fill_crop()
         if is_timed and self.config.train.minutes:
             self._plan_steps()
         return self.cluster.on_main(lambda: self.config), self.model
 
-    def _plan_light(self, patch: int, is_timed: bool, may_grow: bool) -> None:
-        if is_timed:
+    def _light_for_minutes(self, patch: int, may_grow: bool) -> None:
+        self._offer({"train.minutes": min(3 + round(self._images / 30), MOST_DEFAULT_MINUTES)})
+        encoding, seconds = self._stopwatch.encoding(), ENCODER_SHARE * self._seconds_left()
+        views = max(COVERAGE * self._images, LEAST_BASE_VIEWS) + len(self.dataset.split("val"))
+        has_time = seconds > BASE_COST * views * encoding(self._finest_tokens(patch))
+        if may_grow and self.cluster.on_main(lambda: has_time) and self._take_base_encoder():
             encoding, seconds = self._stopwatch.encoding(), ENCODER_SHARE * self._seconds_left()
-            views = max(COVERAGE * self._images, LEAST_BASE_VIEWS) + len(self.dataset.split("val"))
-            has_time = seconds > BASE_COST * views * encoding(self._finest_tokens(patch))
-            if may_grow and self.cluster.on_main(lambda: has_time) and self._take_base_encoder():
-                encoding, seconds = self._stopwatch.encoding(), ENCODER_SHARE * self._seconds_left()
-            tuning_step = 3 * self.config.train.batch_size * encoding(TUNING_CROP_TOKENS**2)
-            tunes = self._seconds_left() > LEAST_TUNING_STEPS * tuning_step
-            tokens = self._choose_tokens(patch, lambda tokens: seconds / encoding(tokens))
-        else:
-            tunes, total = (
-                self.cluster.device.type != "cpu",
-                TOKENS_PER_STEP * self.config.train.steps,
-            )
-            tokens = self._choose_tokens(patch, lambda tokens: total / tokens)
+        tokens = self._choose_tokens(patch, lambda tokens: seconds / encoding(tokens))
+        tuning_step = 3 * self.config.train.batch_size * encoding(TUNING_CROP_TOKENS**2)
+        self._offer_sizes(patch, tokens, self._seconds_left() > LEAST_TUNING_STEPS * tuning_step)
+
+    def _light_for_steps(self, patch: int) -> None:
+        """Nothing is timed here, so that the same command gives the same run on any CPU."""
+        total = TOKENS_PER_STEP * self.config.train.steps
+        tokens = self._choose_tokens(patch, lambda tokens: total / tokens)
+        self._offer_sizes(patch, tokens, tunes=self.cluster.device.type != "cpu")
+        views = total / min(math.prod(self._size) / patch**2, MOST_TOKENS)
+        self._offer({"train.views": max(round(views), LEAST_VIEWS)})
+
+    def _offer_sizes(self, patch: int, tokens: float, tunes: bool) -> None:
         height, width = self.survey.typical_size
-        side = patch * round(math.sqrt(tokens * max(height, width) / min(height, width)))
-        self._offer(
-            {"data.size": min(side, 16384), "train.frozen": FROZEN_BEFORE_TUNING if tunes else 1}
-        )
+        longer = patch * round(math.sqrt(tokens * max(height, width) / min(height, width)))
+        frozen = FROZEN_BEFORE_TUNING if tunes else 1
+        self._offer({"data.size": min(longer, 16384), "train.frozen": frozen})
 
         grid = [side / patch for side in self._size]
         most = CROP_TOKENS if self.config.train.frozen == 1 else TUNING_CROP_TOKENS
         crop = [patch * max(min(most, int(side * self.config.train.scale[0])), 2) for side in grid]
-        is_large = grid[0] * grid[1] > MOST_TOKENS
-        self._offer({"train.crop": crop, "eval.window": patch * LARGEST_SIDE if is_large else None})
-        if not is_timed:
-            self._offer(
-                {
-                    "train.views": max(
-                        round(total / min(grid[0] * grid[1], MOST_TOKENS)), LEAST_VIEWS
-                    )
-                }
-            )
+        window = patch * LARGEST_SIDE if math.prod(grid) > MOST_TOKENS else None
+        self._offer({"train.crop": crop, "eval.window": window})
 
     def _take_base_encoder(self) -> bool:
         config = override(self.config, settings={"model.encoder": BASE_ENCODER})
@@ -136,22 +131,19 @@ class Planner:
     def _choose_tokens(self, patch: int, affordable: Callable[[float], float]) -> float:
         """The most tokens for each image at which the `affordable` images cover the data."""
         validated, tokens = len(self.dataset.split("val")), self._finest_tokens(patch)
-        needed = validated + COVERAGE * self._images
-        # Below the usual number, seeing fewer images is the lesser harm. Validation must see all.
-        while tokens > FEWEST_TOKENS and affordable(tokens) < (
-            needed if tokens > USUAL_TOKENS else 2 * validated
-        ):
+        while tokens > USUAL_TOKENS and affordable(tokens) < validated + COVERAGE * self._images:
+            tokens *= 0.97
+        # From here on, seeing fewer images is the lesser harm. But validation must see all.
+        while tokens > FEWEST_TOKENS and affordable(tokens) < 2 * validated:
             tokens *= 0.97
         return tokens
 
     def _plan_steps(self) -> None:
-        train, speeds = self.config.train, self._stopwatch.training(self.config.train.minutes or 0)
-        images = len(self.dataset.split("val"))
+        speeds, train = self._stopwatch.training(), self.config.train
         assert train.crop is not None
-        images += window_trial_cost(
-            self.config.eval, self._size, train.crop, len(self.dataset.split("train"))
-        )
-        validation = speeds.image * images / self.cluster.size
+        trained, validated = (len(self.dataset.split(name)) for name in ("train", "val"))
+        validated += window_trial_cost(self.config.eval, self._size, train.crop, trained)
+        validation = speeds.image * validated / self.cluster.size
         seconds = self._seconds_left() - CLOSING_SECONDS - REPORT_IMAGES * speeds.image - validation
         validates_often = 3 * validation < 0.05 * seconds and not train.validate_every
         seconds -= 3 * validation * validates_often
@@ -166,9 +158,8 @@ class Planner:
             step *= 1 + (1 - self.config.semi.start) * (TAUGHT_STEP - 1)
         step += validation / train.validate_every if train.validate_every else 0
         steps = max(int(seconds / step), min(LEAST_STEPS, math.ceil(10 / step)))
-        self._offer(
-            {"train.steps": steps, "train.checkpoint_every": max(min(int(120 / step), steps), 1)}
-        )
+        checkpoint_every = max(min(int(CHECKPOINT_SECONDS / step), steps), 1)
+        self._offer({"train.steps": steps, "train.checkpoint_every": checkpoint_every})
         if not validates_often:
             self._offer({"train.validate_every": steps})
         if (over := steps * step - seconds) > 1 or steps < LEAST_STEPS:

@@ -16,12 +16,7 @@ from segaug.data import ClassMap, Dataset
 from segaug.data.augmentation import Augmentation, jitter, strong_colors
 from segaug.data.cache import DecodedCache
 from segaug.data.classes import plain_name
-from segaug.data.loader import (
-    LabelledBatches,
-    Sharding,
-    Stream,
-    UnlabelledBatches,
-)
+from segaug.data.loader import LabelledBatches, Sharding, Stream, UnlabelledBatches
 from segaug.data.transforms import RandomCrop
 from segaug.devices import choose_precision
 from segaug.errors import UserError
@@ -33,7 +28,7 @@ from segaug.models.light import LightSegmenter
 from segaug.models.weights import load_for_fine_tuning
 from segaug.training.distributed import Cluster
 from segaug.training.ema import Ema
-from segaug.training.feature_cache import CACHE_BYTES, FeatureCache
+from segaug.training.feature_cache import FeatureCache
 from segaug.training.inheriting import initial_weights
 from segaug.training.objective import HardPixels, Objective
 from segaug.training.optimiser import Optimiser, parameter_groups
@@ -42,7 +37,6 @@ from segaug.training.schedule import Schedule
 from segaug.training.teacher import Teacher
 from segaug.training.trainer import Trainer
 
-VIEWS_PER_IMAGE = 4
 MIXERS: dict[str, type[Mixer]] = {
     "cutmix": CutMix,
     "classmix": ClassMix,
@@ -100,6 +94,7 @@ def build_trainer(
         model, train.weight_decay, train.decay_norms, train.encoder_lr_scale, train.layer_decay
     )
     weight = class_weights(config.loss, pixels).to(cluster.device)
+    is_taught = dataset.unlabelled and config.semi.weight
     return Trainer(
         model,
         torch.compile(network, dynamic=False) if train.compile else network,  # type: ignore[arg-type]
@@ -111,9 +106,7 @@ def build_trainer(
         precision,
         config.seed,
         train.accumulate,
-        build_teacher(config, model, classes)
-        if dataset.unlabelled and config.semi.weight
-        else None,
+        build_teacher(config, model, classes) if is_taught else None,
         Ema(model, train.ema) if train.ema else None,
     )
 
@@ -222,15 +215,16 @@ def build_phases(
         if unlabelled and taught < frozen:
             parts.append((unlabelled, range(taught, frozen)))
         images = sum(len(stream.samples) for stream, _ in parts)
-        views = train.views or VIEWS_PER_IMAGE * images
+        views = train.views or images
         # The labelled images get half of the views at least.
         own = max(views * len(labelled.samples) // images, -(-views // 2))
         caches = [
             FeatureCache(stream, model, trainer.precision, max(count, 1), steps)
             for (stream, steps), count in zip(parts, (own, views - own), strict=False)
         ]
+    gib = sum(cache.bytes(size) for cache in caches) / cluster.size / 2**30
     for cache in caches:
-        cache.rounds = math.ceil(sum(it.bytes(size) for it in caches) / CACHE_BYTES)
+        cache.rounds = math.ceil(gib / train.cache_gib)
     workers = cluster.loader_workers(train.workers)
     return Phases(
         labelled, unlabelled, caches, train.steps, taught, workers, cluster.device.type == "cuda"
@@ -257,7 +251,7 @@ def _refuse_unfit(config: Config, model: Segmenter, cluster: Cluster) -> None:
     if train.frozen and config.mix.kind in ("mixup", "cutout"):
         raise UserError(
             f"mix.kind={config.mix.kind} cannot work on cached features. Choose cutmix or "
-            "classmix, or set train.frozen=0."
+            "classmix, or set model.arch=fpn or train.frozen=0."
         )
     if model.backbone is None and (train.encoder_lr_scale, train.layer_decay) != (1, 1):
         raise UserError(

@@ -20,8 +20,6 @@ from segaug.devices import autocast
 from segaug.models.light import STEM_PIXELS, LightSegmenter
 from segaug.models.segmenter import evaluating
 
-CACHE_BYTES = 4 << 30
-"""Views beyond this take turns, in rounds."""
 LARGEST_SIDE, MOST_TOKENS = 54, 3000  # Attention is quadratic, so a larger view is cut down.
 LABEL_PIXELS = 8  # For each token.
 BY_CLASS = 0.4  # The share of crops that is placed on a class drawn evenly, so on rare ones.
@@ -57,7 +55,8 @@ class View(NamedTuple):
 class FeatureCache:
     """Crops of `count` views of a stream's images, over some `steps`.
 
-    Each rank makes its own share of the views, and draws from those alone.
+    They take turns in `rounds`, of which one is held at a time. Each rank makes its own share of the
+    views, and draws from those alone.
     """
 
     stream: Stream

@@ -60,11 +60,9 @@ class Stopwatch:
 
         return lambda tokens: seconds * work(tokens) / work(TRIAL_SIDE**2) / self.cluster.size
 
-    def training(self, minutes: float) -> Speeds:
-        frozen, patience = (
-            self.config.train.frozen,
-            min(60 * minutes * TRIAL_SHARE, MOST_TRIAL_SECONDS),
-        )
+    def training(self) -> Speeds:
+        frozen, minutes = self.config.train.frozen, self.config.train.minutes or 0
+        patience = min(60 * minutes * TRIAL_SHARE, MOST_TRIAL_SECONDS)
         view, frozen_step = self._steps(patience, frozen=1) if frozen else (0, 0)
         step = self._steps(patience, frozen=0)[1] if frozen < 1 else 0
         return Speeds(view, frozen_step, step, self._image())

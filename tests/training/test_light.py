@@ -153,11 +153,11 @@ def test_a_run_beyond_the_cache_takes_turns_and_resumes_exactly(
     light, interrupt, monkeypatch, tmp_path, stop_at
 ):
     held, make = [], build.FeatureCache.make
-    monkeypatch.setattr(build, "CACHE_BYTES", 700_000)
     monkeypatch.setattr(
         build.FeatureCache, "make", lambda it, step: held.append(len(it.views)) or make(it, step)
     )
     words = ["train.steps=12", "train.views=24", "train.frozen=0.67", "data.labelled_share=0.5"]
+    words.append("train.cache_gib=0.00065")
     train(straight := light(*words, f"out={tmp_path}/straight"))
     assert 0 < max(held) < 12
     interrupt(light(*words), stop_at)

@@ -215,6 +215,7 @@ def test_the_teacher_skips_padding_and_doubt_and_follows_the_student(configure):
         "mix.kind=cutmix train.precision=bfloat16 loss.hard_pixels=0.7",
         "mix.kind=classmix train.precision=float16 train.optimizer=sgd train.accumulate=2",
         "data.labelled_share=0.4 semi.consistency=1 model.arch=fpn train.precision=bfloat16",
+        "loss.dice=1 train.ema=0.9 train.clip_grad=1 train.optimizer=muon",
     ],
 )
 def test_a_gpu_step_never_waits(configure, settings):

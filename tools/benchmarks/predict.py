@@ -41,6 +41,9 @@ def calls(run):
             ours,
             f"{plain / exact:.2f}× in float32",
         )
+    images = [picture((64, 64))] * 64
+    plain, ours = milliseconds(lambda: [*map(predictors[0], images)], lambda: predictors[1](images))
+    yield Row("`load(run)(images)`, a list of 64 of 64×64", plain, ours)
 
 
 def commands(run):

@@ -49,6 +49,7 @@ def rows(scratch):
         yield Row(name, usual.step, own.step, f"{1000 * case.batch / own.step:.1f} images/s")
         yield Row(f"{name}, beside the tuned loop", tuned.step, own.step)
         yield Row(f"{name}, with `data.cache`", usual.step, ours(large, case, cache).step)
+        yield Row(f"{name}, with `loss.dice=1`", usual.step, ours(large, case, "loss.dice=1").step)
     if ON_GPU:
         return
 
