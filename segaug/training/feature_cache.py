@@ -55,8 +55,8 @@ class View(NamedTuple):
 class FeatureCache:
     """Crops of `count` views of a stream's images, over some `steps`.
 
-    They take turns in `rounds`, of which one is held at a time. Each rank makes its own share of the
-    views, and draws from those alone.
+    They take turns in `rounds`, of which one is held at a time. Each rank makes its own share of
+    the views, and draws from those alone.
     """
 
     stream: Stream
