@@ -18,6 +18,7 @@ _NOISE = 40  # How far JPEG moves a black or a white pixel.
 @dataclass
 class Census:
     samples: list[Sample]
+    threshold: int | None
     numbers: Counter[RawValue] = field(default_factory=Counter)
     """Pixels per value, over the masks that hold numbers."""
     colors: Counter[RawValue] = field(default_factory=Counter)
@@ -57,7 +58,7 @@ class Census:
 
 def take_census(samples: list[Sample], threshold: int | None) -> Census:
     """Unreadable masks are passed over here: the check lists them."""
-    census, error = Census(samples), None
+    census, error = Census(samples, threshold), None
     for sample, mask in zip(samples, mask_facts(samples, threshold), strict=True):
         if isinstance(mask, UserError):
             error = error or mask
@@ -77,7 +78,7 @@ def find_strays(census: Census) -> set[RawValue]:
     if census.lossy:
         areas = [_solid(sample, census, side=4) for _, sample in census.witnesses.values()]
         return pixels.keys() - set().union(*areas)
-    numbers = [it for it in map(int, census.numbers) if it != 255]
+    numbers = sorted(it for it in map(int, census.numbers) if it != 255)
     # Small or consecutive numbers on thin lines are classes, such as lane markings.
     top = max(numbers, default=0)
     if len(pixels) < 3 or not (
@@ -86,7 +87,7 @@ def find_strays(census: Census) -> set[RawValue]:
         return set()
 
     def unlike_classes(thin: set[RawValue]) -> set[RawValue]:
-        if any(0 < it < 32 and it not in thin for it in numbers):
+        if any(0 < it < 32 and it not in thin for it in numbers[1:]):  # Besides the background.
             thin = {it for it in thin if isinstance(it, str) or it >= 32}
         many = len(thin) >= max(2, len(pixels) - len(thin)) or thin in ({127}, {128})
         if many and 2 * sum(pixels[it] for it in thin) < pixels.total():

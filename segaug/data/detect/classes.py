@@ -18,6 +18,7 @@ from segaug.data.classes import (
     plain_name,
     with_distinct_names,
 )
+from segaug.data.detect.census import Census
 from segaug.data.detect.mask_values import from_masks, from_rows, lists_numbers, settled_census
 from segaug.data.sample import Description
 from segaug.data.values import spell_all
@@ -29,17 +30,18 @@ _VOID_NAMES = ("void", "unlabeled", "unlabelled", "ignore")
 
 def decide_classes(data: DataConfig, found: Description) -> ClassMap:
     """Also adds to `found.notes` how it was decided."""
-    ignore, threshold = list(data.ignore or []), data.threshold
+    others: list[RawValue] = []  # What the source itself says to ignore.
+    threshold = data.threshold
+    rows, source = _declared(data, found)
     if isinstance(data.classes, dict):
-        entries, source = list(data.classes.items()), "data.classes"
+        entries = list(data.classes.items())
     elif found.categories or found.is_drawn:
-        entries, others, source = _from_categories(data, found)
-        ignore += others
+        entries, others = _from_categories(data, found, rows, source)
     else:
-        entries, nodata, source, threshold = _from_masks(data, found)
-        ignore += nodata
+        census = settled_census(data, found, len(rows))
+        (entries, others), threshold = _from_masks(data, census, rows, source), census.threshold
 
-    values, ignored = _apply_ignore(entries, ignore, found)
+    values, ignored = _apply_ignore(data, entries, others, found)
     taken = {raw for raws in values.values() for raw in raws}
     by_number = all(isinstance(raw, int) for raw in taken)
     if not found.categories and by_number and not lists_numbers(data.ignore):
@@ -59,12 +61,9 @@ def decide_classes(data: DataConfig, found: Description) -> ClassMap:
 
 
 def _from_masks(
-    data: DataConfig, found: Description
-) -> tuple[Entries, list[RawValue], str, int | None]:
-    """The classes, what the files themselves say to ignore, the source and the threshold."""
-    rows, source = _declared(data, found)
-    samples = [sample for sample in found.samples if sample.mask]
-    census, threshold = settled_census(data, samples, len(rows), found.notes)
+    data: DataConfig, census: Census, rows: list[Row], source: str
+) -> tuple[Entries, list[RawValue]]:
+    """The classes, and what the files themselves say to ignore."""
     # A file of 0 and 255 may declare either as no data, and still means two classes.
     nodata = sorted(census.nodata) if len(census.numbers.keys() - census.nodata) > 1 else []
     ignore: list[RawValue] = [*(data.ignore or []), *nodata]
@@ -74,7 +73,7 @@ def _from_masks(
                 f"The masks hold {negative[0]}. If it marks what to ignore, set "
                 f"data.ignore={negative[0]}; if it is a class, give data.classes a table of values."
             )
-        return from_masks(census, data.ignore), list(nodata), source, threshold
+        return from_masks(census, data.ignore), [*nodata]
     entries = from_rows(rows, census, ignore, source)
     name, raws = entries[-1]
     shown = census.numbers.keys() | census.colors.keys()
@@ -84,27 +83,16 @@ def _from_masks(
             "class, list the names in data.classes."
         )
     if Path(source).name == "dataset.json" and "ignore" in dict(entries):  # nnU-Net reserves it.
-        return entries, [*nodata, "ignore"], source, threshold
-    return (
-        entries,
-        [it for it in nodata if all([it] != raws for _, raws in entries)],
-        source,
-        threshold,
-    )
+        return entries, [*nodata, "ignore"]
+    return entries, [it for it in nodata if [it] not in dict(entries).values()]
 
 
-def _from_categories(data: DataConfig, found: Description) -> tuple[Entries, list[RawValue], str]:
-    """The chosen categories, the others, and the source."""
-    rows, source = _declared(data, found)
+def _from_categories(
+    data: DataConfig, found: Description, rows: list[Row], source: str
+) -> tuple[Entries, list[RawValue]]:
+    """All categories, the chosen ones first and in their order, and the names of the others."""
     names = [row.name for row in rows] or found.default_classes
-    if found.default_classes:
-        entries: Entries = [(name, [id_]) for id_, name in found.categories.items()]
-        entries, others = _select(entries, names, keep_first=False)
-        ids = [raw for raws in others.values() for raw in raws]
-        return entries, ids, source if rows else "the Cityscapes table"
-    if all(
-        sample.form in ("labelme", "class_masks") or not sample.mask for sample in found.samples
-    ):
+    if all(it.form in ("labelme", "class_masks") for it in found.samples if it.mask):
         # These have names but no ids, so a list of names gives their order, and may add to them.
         used = [name for name in found.categories.values() if plain_name(name) != BACKGROUND]
         unlisted = [name for name in used if name not in [*names, *IGNORED_NAMES]]
@@ -114,27 +102,32 @@ def _from_categories(data: DataConfig, found: Description) -> tuple[Entries, lis
                 "Correct the spelling, or list the classes that count in data.classes."
             )
         order = dict.fromkeys(name for name in [*names, *used] if plain_name(name) != BACKGROUND)
-        order_ids = enumerate(sorted(order, key=IGNORED_NAMES.__contains__), start=1)
-        found.categories = dict(order_ids)
-    entries = category_entries(found.categories)
-    known = [OTHER, *dict(with_distinct_names(entries))]
-    if odd := [it for it in data.ignore or [] if isinstance(it, str) and it not in known]:
+        found.categories = dict(enumerate(sorted(order, key=IGNORED_NAMES.__contains__), start=1))
+    entries: Entries = [(name, [id_]) for id_, name in found.categories.items()]
+    if not found.default_classes:
+        entries = category_entries(found.categories)
+    if not names:
+        return entries, []
+    known = dict(with_distinct_names(entries))
+    if not found.default_classes and entries[0][0] not in names:
+        names = [entries[0][0], *(name for name in names if plain_name(name) != BACKGROUND)]
+    if unknown := [name for name in names if name not in known and name not in IGNORED_NAMES]:
         raise UserError(
-            f"data.ignore names {odd[0]}, which is not a class ({some(known[1:], 12)})."
+            f"data.classes names {some(unknown)}, but the labels have {some(list(known), 12)}. "
+            "Use those names, or a table such as {vehicle: [26, 27]}."
         )
-    if not rows:
-        return entries, [], "the labels' categories"
-    entries, others = _select(entries, names, keep_first=True)
-    return entries, list(others), source
+    others = [name for name in known if name not in names]
+    return [(name, known[name]) for name in [*names, *others] if name in known], [*others]
 
 
 def _declared(data: DataConfig, found: Description) -> tuple[list[Row], str]:
     """The classes that the user or a file beside the data names, and where."""
-    if isinstance(data.classes, list):
+    if isinstance(data.classes, list | dict):
         return [Row(name) for name in data.classes], "data.classes"
     files = [data.classes] if isinstance(data.classes, Path) else found.class_files
     if not files:
-        return [], "the masks' values"
+        own = "the Cityscapes table" if found.default_classes else "the labels' categories"
+        return [], own if found.categories else "the masks' values"
     tables = {path: read_class_file(path) for path in files}
     # A table with values or colours says more than a list of the same names.
     best = max(tables, key=lambda path: sum(cell is not None for cell in tables[path][0]))
@@ -153,38 +146,22 @@ def _agree(first: list[Row], second: list[Row]) -> bool:
     )
 
 
-def _select(
-    entries: Entries, names: list[str], keep_first: bool
-) -> tuple[Entries, dict[str, list[RawValue]]]:
-    """The entries with these names, in their order, and all the others."""
-    known = dict(with_distinct_names(entries))
-    if keep_first and entries[0][0] not in names:
-        names = [entries[0][0], *(name for name in names if plain_name(name) != BACKGROUND)]
-    if unknown := [name for name in names if name not in known and name not in IGNORED_NAMES]:
-        raise UserError(
-            f"data.classes names {some(unknown)}, but the labels have {some(list(known), 12)}. "
-            "Use those names, or a table such as {vehicle: [26, 27]}."
-        )
-    others = {name: raws for name, raws in known.items() if name not in names}
-    return [(name, known[name]) for name in names if name in known], others
-
-
 def _apply_ignore(
-    entries: Entries, ignore: list[RawValue], found: Description
+    data: DataConfig, entries: Entries, others: list[RawValue], found: Description
 ) -> tuple[dict[str, list[RawValue]], list[RawValue]]:
-    """The classes that are left, and `ignore` as raw values and names of categories."""
-    named = dict(with_distinct_names(entries))
+    """The classes that are left, and what is ignored, as raw values and names of categories."""
+    named, is_drawn = dict(with_distinct_names(entries)), found.is_drawn
     if renamed := sorted(named.keys() - dict(entries).keys()):
         found.notes.append(f"Classes that share a name stay apart, as {some(renamed, limit=6)}.")
+    omits_ignored = is_drawn and isinstance(data.classes, dict)  # As a run's table does.
     ignored: dict[RawValue, None] = {}
-    is_drawn = found.is_drawn
-    for item in [*ignore, *(name for name in IGNORED_NAMES if name in named)]:
+    for item in [*(data.ignore or []), *others, *(it for it in IGNORED_NAMES if it in named)]:
         if isinstance(item, str) and item in named:
-            ignored |= dict.fromkeys(named[item])
-        # A category's name is kept, since other data may give it another id, or not have it.
-        if isinstance(item, int) or item[:1] == "#" or item == OTHER or is_drawn:
+            # A category's name is kept, since other data may give it another id, or not have it.
+            ignored |= dict.fromkeys([*named[item], item] if is_drawn else named[item])
+        elif isinstance(item, int) or item[:1] == "#" or item == OTHER or omits_ignored:
             ignored[item] = None
-        elif item not in named:
+        else:
             raise UserError(
                 f"data.ignore names {item}, which is not a class ({some(list(named), limit=12)})."
             )
