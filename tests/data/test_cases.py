@@ -119,6 +119,8 @@ def test_an_undeclared_negative_value_is_asked_about(folder):
         ("images/{n}.png", "masks/{n}/{name}.png"),
         ("train/images/{n}.png", "train/labels/{name}/{n}.png"),
         ("{n}.png", "{n}_mask_{name}.png"),
+        ("images/img_{n}.png", "masks/{name}/mask_{n}.png"),
+        ("images/train/{n}.png", "masks/{name}/{n}.png"),
     ],
 )
 @pytest.mark.parametrize("shown", [[(1,), (2,)] * 2, [(1, 2), (1,), (1, 2)]])
@@ -148,12 +150,12 @@ def test_folders_of_masks_that_are_no_classes(folder, new_folder):
     assert_reads(raters.open("data.root=none", *chosen), truth)
 
 
-@pytest.mark.parametrize("place", ["", "masks/"])
-def test_a_second_mask_adds_its_object(folder, place):
+@pytest.mark.parametrize(("place", "number"), [("", "_1"), ("masks/", "_1"), ("masks/", "2")])
+def test_a_second_mask_adds_its_object(folder, place, number):
     for n in range(3):
         folder.put(f"{place and 'images/'}scan ({n}).png", photo(n))
         folder.put(f"{place}scan ({n})_mask.png", np.dstack([255 * boxes(n, (1,))] * 3))
-    folder.put(f"{place}scan (1)_mask_1.png", boxes(1, (2,)) > 0)
+    folder.put(f"{place}scan (1)_mask{number}.png", boxes(1, (2,)) > 0)
     assert_reads(folder.open(), [boxes(0, (1,)), np.uint8(boxes(1) > 0), boxes(2, (1,))])
 
 
@@ -169,6 +171,20 @@ def test_instance_ids_are_not_taken_for_classes(folder, running):
     assert_reads(folder.open(*as_classes), masks)
 
 
+def test_instance_ids_past_255(folder):
+    ids = np.arange(48 * 64, dtype=np.uint16).reshape(48, 64)
+    masks = [ids * (ids < count) for count in (200, 300, 400)]
+    write(folder, masks)
+    assert_reads(folder.open(*advice(folder)[0]), np.uint8(np.array(masks) > 0))
+
+
+def test_names_from_1_beside_a_large_ignored_area(folder):
+    mask = boxes(0, (1,)) + 1
+    mask[24:] = 255
+    write(folder, [mask])
+    assert_reads(folder.open("data.classes=a,b"), [np.where(mask == 255, 255, mask - 1)])
+
+
 def test_masks_of_0_and_1_beside_masks_of_0_and_255(folder):
     write(folder, [boxes(0, (1,)), 255 * boxes(1, (1,))])
     as_one, as_void = advice(folder)
@@ -181,7 +197,9 @@ def test_masks_of_0_and_1_beside_masks_of_0_and_255(folder):
     [
         ([0, 128, 255], [3, 61, 190]),
         ([0, 128, 255], [77]),
+        ([0, 128, 255], [1, 2]),
         ([0, 1, 2], [89]),
+        ([1, 2, 3], [89]),
         (COLORS, [[9, 9, 90]]),
     ],
 )
@@ -196,6 +214,15 @@ def test_specks_are_ignored_on_advice(folder, values, specks):
         (problem,) = check_dataset(folder.open("data.classes=a,b,c")).problems
         assert "data.ignore=other" in problem
         assert_reads(folder.open("data.classes=a,b,c", "data.ignore=other"), truth)
+
+
+def test_specks_on_black_and_white_are_cut_unless_they_are_to_be_ignored(folder):
+    mask, truth = 255 * boxes(0, (1,)), boxes(0, (1,))
+    mask[0, 0] = 89
+    write(folder, [mask])
+    assert_reads(folder.open(), [truth])
+    truth[0, 0] = 255
+    assert_reads(folder.open("data.ignore=other"), [truth])
 
 
 def test_smoothly_resized_colour_masks(folder):

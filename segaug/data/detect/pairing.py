@@ -71,6 +71,11 @@ def unmarked(stem: str) -> str:
     return _INNER_SUFFIX.sub("", _MASK_MARK.sub("", stem))
 
 
+def stems_of(image: Picture) -> tuple[str, str]:
+    """What an image's masks may be named after: `img_a` itself, or `a`."""
+    return image.stem, _IMAGE_MARK.sub("", image.stem)
+
+
 def tell_apart(pictures: list[Picture]) -> tuple[list[Picture], list[Picture]]:
     """Images and masks, by their folders' names or, where they share a folder, by their own."""
     roles = [role_of(picture.folders) for picture in pictures]
@@ -86,7 +91,7 @@ def tell_apart(pictures: list[Picture]) -> tuple[list[Picture], list[Picture]]:
 
 
 def _tell_apart_by_name(pictures: list[Picture]) -> tuple[list[Picture], list[Picture]]:
-    stems = {stem for p in pictures for stem in (p.stem, _IMAGE_MARK.sub("", p.stem))}
+    stems = {stem for picture in pictures for stem in stems_of(picture)}
     twins = _masks_among_twins(pictures)
     images: list[Picture] = []
     masks: list[Picture] = []
@@ -134,11 +139,7 @@ def pair(images: list[Picture], masks: list[Picture]) -> dict[Picture, Picture |
         taken = set(owners)
         for image in [image for image, mask in pairs.items() if mask is None]:
             subject = (subject_of(image.folders),) if same_subject else ()
-            keys = [
-                (stem, split, *subject)
-                for stem in (image.stem, _IMAGE_MARK.sub("", image.stem))
-                for split in (image.split, "")
-            ]
+            keys = [(it, split, *subject) for it in stems_of(image) for split in (image.split, "")]
             found = next((index[key] for key in keys if key in index), [])
             if found := [mask for mask in found if mask not in taken]:
                 mask = pairs[image] = _choose(image, found)

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from itertools import combinations
 
-from segaug.data.detect.pairing import MANIFEST, Picture, unmarked
+from segaug.data.detect.pairing import MANIFEST, Picture, stems_of, unmarked
 from segaug.data.facts import MaskFacts, mask_facts
 from segaug.data.formats.class_masks import read_binary
 from segaug.data.sample import Sample
@@ -13,14 +13,16 @@ from segaug.data.words import MASK_WORDS, subject_of
 from segaug.errors import UserError
 
 _GAP = re.compile(r"[-_. ]+")
+_NUMBER = re.compile(r"([-_ ]+|(?<=mask))\(?\d+\)?$")
 
 
 def by_class(images: list[Picture], masks: list[Picture]) -> dict[Picture, dict[Picture, str]]:
     """Each image's masks with their classes, if all are like `rust/a`, `a_rust` or `a/rust`."""
-    owners = {(image.stem, image.split): image for image in images}
+    is_split = any(mask.split for mask in masks)
+    owners = {(stem, it.split if is_split else ""): it for it in images for stem in stems_of(it)}
     shared = {(), *(subject_of((name,)) for image in images for name in image.folders)}
     found: dict[Picture, dict[Picture, str]] = defaultdict(dict)
-    for count, mask in enumerate(masks if len(owners) == len(images) else []):
+    for count, mask in enumerate(masks if len({*owners.values()}) == len(images) else []):
         own = [name for name in mask.folders if subject_of((name,)) not in shared]
         stem, folder = mask.path.stem, own[-1] if own else ""
         cuts = [(stem[: it.start()], stem[it.end() :]) for it in _GAP.finditer(stem)]
@@ -43,7 +45,7 @@ def further_objects(used: list[Picture], spare: list[Picture]) -> dict[Picture, 
     firsts = {(mask.folders, mask.stem): mask for mask in used}
     found = defaultdict(list)
     for mask in spare:
-        if first := firsts.get((mask.folders, re.sub(r"[-_ ]+\(?\d+\)?$", "", mask.stem))):
+        if first := firsts.get((mask.folders, _NUMBER.sub("", mask.stem))):
             found[first].append(mask)
     for first, others in found.items():
         if unmarked(first.stem) == first.stem or len(found) == len(used) > 1:
