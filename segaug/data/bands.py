@@ -30,12 +30,14 @@ class Bands:
     """Each band's low and high. None is ordinary 8-bit RGB."""
     nodata: float | None = None
     dtype: str | None = None
-    """The type of the pixels that `ranges` were measured on."""
+    """The type of the training images' pixels. Runs of format 1 do not know it."""
 
     @classmethod
     def from_config(cls, data: DataConfig) -> "Bands":
         """The bands that a run stored. No data is read."""
-        return cls(data.bands, data.nodata, data.dtype) if isinstance(data.bands, list) else cls()
+        if isinstance(data.bands, list):
+            return cls(data.bands, data.nodata, data.dtype)
+        return cls(dtype=data.dtype)
 
     @property
     def count(self) -> int:
@@ -97,6 +99,13 @@ class Bands:
                 f"{self.count}. Give images with the same bands, in the same order."
             )
         if not self.ranges:
+            # 16 bits are read with 65535 as white, so 14 or fewer never reach a quarter of it.
+            is_deep = pixels.dtype != np.uint8 and pixels.dtype.kind != "f"
+            if self.dtype == "uint8" and is_deep and pixels.max() < 2**14:
+                raise UserError(
+                    f"{name} holds {pixels.dtype} values up to {pixels.max()}, and would be read "
+                    "as nearly black: the training images are 8-bit. Scale it to 8 bits."
+                )
             return _as_rgb(pixels, name)
         low, high = np.array(self.ranges, np.float32).T
         values = as_floats(pixels, self.nodata, raster.nodata)

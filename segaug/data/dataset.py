@@ -131,7 +131,8 @@ class Dataset:
     @cached_property
     def reading(self) -> str:
         """Text that changes with the class table and the bands."""
-        return digest([self.classes.as_settings(), self.category_labels, self.bands])
+        scaling = self.bands.ranges, self.bands.nodata
+        return digest([self.classes.as_settings(), self.category_labels, scaling])
 
 
 def unlisted_class(sample: Sample) -> str:

@@ -34,6 +34,9 @@ def open_dataset(data: DataConfig, bands: Bands | None = None) -> Dataset:
             _hold_out(dataset, same)
     training = dataset.splits.get("train") or source.samples
     dataset.bands = bands or measure_bands(data, training, dataset.notes)
+    if not (bands or dataset.bands.ranges or data.bands == "rgb"):
+        # For the run to store. Among these files, the check names any of another depth.
+        dataset.settings = data.model_copy(update={"dtype": "uint8"})
     _thin_labels(dataset)
     if data.unlabelled:
         found = image_samples(_unlabelled_images(dataset), dataset.bands)

@@ -1,5 +1,7 @@
 """Images of any depth and any number of bands."""
 
+from pathlib import Path
+
 import imagecodecs
 import numpy as np
 import pytest
@@ -9,8 +11,10 @@ from segaug.config import load_config, to_yaml
 from segaug.data import Bands, check_dataset, page_count
 from segaug.data.io import read_raster
 from segaug.errors import UserError
+from segaug.run import Run
 
 SIZE = (72, 80)
+FORMAT_1 = Path(__file__).parents[1] / "fixtures/format-1/finished"
 
 
 def noise(bands, dtype="u2", low=1000, high=1400, seed=0):
@@ -154,6 +158,17 @@ def test_12_bits_among_8_bit_pictures_are_named(folder):
     add(folder, "b", noise(1, high=4095)[..., 0])
     (problem,) = check_dataset(folder.open()).problems
     assert "b.tif has 16 bits" in problem
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_run_of_8_bit_pictures_refuses_12_bits(folder, count):
+    add(folder, "a", noise(3, "u1", 0, 255))
+    bands, raw = Bands.from_config(folder.open().config), noise(count, high=4095)
+    deep, full = folder.tiff("12.tif", raw.squeeze()), folder.tiff("16.tif", raw.squeeze() << 4)
+    with pytest.raises(UserError, match=r"12\.tif holds uint16 values up to 4094.*to 8 bits"):
+        bands.read(deep)
+    assert bands.read(full).max() == 255
+    assert Bands.from_config(Run(FORMAT_1).config().data).read(deep).max() <= 16
 
 
 def test_channels_of_a_hyperstack_and_overviews(folder):
