@@ -14,6 +14,7 @@ from PIL import Image
 from torch import nn
 
 import segaug
+from segaug.data import read_image
 from segaug.data.synthetic import draw_dataset
 from segaug.errors import Stopped, UserError
 
@@ -174,3 +175,10 @@ def test_it_is_the_commands_twin_and_leaves_no_trace(tmp_path, segaug_command, c
     if not in_thread:
         segaug_command("evaluate", tmp_path / "a", "--json", tmp_path / "scores.json", check=True)
         assert json.loads((tmp_path / "scores.json").read_text()) == scores
+
+
+def test_pillows_limit_is_raised_only_while_reading(tmp_path, monkeypatch):
+    Image.new("RGB", (9, 9)).save(tmp_path / "a.bmp")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 5)
+    assert read_image(tmp_path / "a.bmp").shape == (9, 9, 3)
+    assert Image.MAX_IMAGE_PIXELS == 5

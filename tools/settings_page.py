@@ -24,6 +24,8 @@ INTRODUCTION = """\
 
 `--help` lists each command's options. `CONFIG` is a YAML file of at most 1 MiB, or a recipe's name.
 `key=value` overrides any key below. Write a list as `0.75,1` or `[0.75,1]`, and no value as `none`.
+A config that names no model gets [the default model](training.md#the-default-model), whose own
+defaults come before those below.
 """
 
 

@@ -1,5 +1,6 @@
 """Pixels as a file holds them, and what every decoder shares: limits, orientation and errors."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,8 +13,6 @@ from segaug.errors import UserError
 
 MAX_PIXELS = 16_384**2
 MAX_VALUES = 4 * MAX_PIXELS
-# Pillow's own limit is below the 10,000 × 10,000 of an aerial tile.
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 
 
 class Raster(NamedTuple):
@@ -22,6 +21,28 @@ class Raster(NamedTuple):
     has_alpha: bool = False
     """Whether the file calls its last band transparency, or an extra to RGB."""
     nodata: float | None = None
+
+
+class _PillowLimit:
+    """Pillow's own limit is below an aerial tile's size. It is raised only while we read."""
+
+    def __init__(self) -> None:
+        self._lock, self._readers, self._usual = threading.Lock(), 0, Image.MAX_IMAGE_PIXELS
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._readers:
+                self._usual, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
+            self._readers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._readers -= 1
+            if not self._readers:
+                Image.MAX_IMAGE_PIXELS = self._usual
+
+
+large_images = _PillowLimit()
 
 
 def check_size(path: Path, height: int, width: int, bands: int = 1) -> None:
@@ -42,7 +63,8 @@ def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
 def decoding(path: Path) -> Iterator[None]:
     """Turn whatever a decoder raises into a message that names the file."""
     try:
-        yield
+        with large_images:
+            yield
     except UserError:
         raise
     except Image.DecompressionBombError:

@@ -13,7 +13,7 @@ import numpy as np
 from segaug.data import Sample, read_mask
 from segaug.data.cityscapes import EVALUATED, LABELS, instance_path
 from segaug.errors import UserError
-from segaug.evaluation.counting import Stretches, by_name, iou, mean_of_defined, ratio
+from segaug.evaluation.counting import RunLengths, by_name, iou, mean_of_defined, ratio
 
 # The benchmark's constants, in pixels.
 AVERAGE_SIZE = {
@@ -59,13 +59,13 @@ def read_instances(sample: Sample, size: tuple[int, ...]) -> np.ndarray:
     return instances
 
 
-def from_label_ids(stretches: Stretches, path: Path) -> Stretches:
+def from_label_ids(runs: RunLengths, path: Path) -> RunLengths:
     """Turn a prediction's label ids into train ids, once sure that they are not that already."""
-    ids, truth = stretches.prediction, stretches.truth
+    ids, truth = runs.prediction, runs.truth
     if np.all((ids < len(EVALUATED)) | (ids == 255)):
         # 0 to 18 are label ids too, so it takes the truth to tell which was meant.
         columns, counted = _COLUMN_OF_ID.take(ids, mode="clip"), truth != 255
-        pixels = stretches.pixels
+        pixels = runs.pixels
         fits_better = pixels(counted & (ids == truth)) > pixels(columns == truth)
         mostly_void = 2 * pixels(counted & (columns == _NO_CLASS)) > pixels(counted)
         if fits_better or mostly_void:
@@ -75,18 +75,18 @@ def from_label_ids(stretches: Stretches, path: Path) -> Stretches:
             )
     if (largest := ids.max()) >= len(LABELS):
         raise UserError(
-            f"{path} holds the value {largest} on {stretches.pixels(ids == largest):,} of its "
+            f"{path} holds the value {largest} on {runs.pixels(ids == largest):,} of its "
             "pixels, but Cityscapes label ids go from 0 to 33. Write 0 where there is no class."
         )
-    return replace(stretches, prediction=_COLUMN_OF_ID[ids])
+    return replace(runs, prediction=_COLUMN_OF_ID[ids])
 
 
-def count_instances(stretches: Stretches) -> np.ndarray:
+def count_instances(runs: RunLengths) -> np.ndarray:
     """Per class (19, 3), in scaled pixels: all of its instances, class hits and category hits."""
-    assert stretches.instances is not None
-    inside = _AVERAGE_SIZE_OF_ID[stretches.instances // 1000] > 0
-    instances, predicted = stretches.instances[inside], stretches.prediction[inside]
-    lengths = stretches.lengths[inside]
+    assert runs.instances is not None
+    inside = _AVERAGE_SIZE_OF_ID[runs.instances // 1000] > 0
+    instances, predicted = runs.instances[inside], runs.prediction[inside]
+    lengths = runs.lengths[inside]
     sizes = np.bincount(instances, lengths)[instances]
     scaled = lengths * _AVERAGE_SIZE_OF_ID[instances // 1000] / sizes
     truth = _COLUMN_OF_ID[instances // 1000]

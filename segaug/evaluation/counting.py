@@ -1,14 +1,15 @@
-"""Counting pixels by stretches: a mask changes rarely along a row, so there are few of them."""
+"""Counting pixels by runs: a mask changes rarely along a row, so there are few of them."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from segaug.data.values import run_lengths
+from segaug.iou import overlap_and_union
 
 
 @dataclass(frozen=True)
-class Stretches:
+class RunLengths:
     """An image's pixels in reading order, cut wherever one of its maps changes."""
 
     lengths: np.ndarray
@@ -17,7 +18,7 @@ class Stretches:
     instances: np.ndarray | None = None
 
     @classmethod
-    def of(cls, *maps: np.ndarray) -> "Stretches":
+    def of(cls, *maps: np.ndarray) -> "RunLengths":
         """From the truth, the prediction and perhaps the instance ids, each (H, W)."""
         rows = [labels.ravel() for labels in maps]
         starts, lengths = run_lengths(*rows)
@@ -33,9 +34,7 @@ def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
 
 
 def iou(confusion: np.ndarray) -> np.ndarray:
-    """IoU per row. Columns past the last row are predictions of no class: misses, and no more."""
-    hits = confusion.diagonal()
-    return ratio(hits, confusion.sum(1) + confusion.sum(0)[: len(hits)] - hits)
+    return ratio(*overlap_and_union(confusion))
 
 
 def mean_of_defined(values: np.ndarray) -> float | None:

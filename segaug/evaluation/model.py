@@ -7,7 +7,7 @@ import numpy as np
 
 from segaug.data import Dataset, Sample
 from segaug.errors import Stopped, UserError
-from segaug.evaluation.counting import Stretches
+from segaug.evaluation.counting import RunLengths
 from segaug.evaluation.scores import Scores
 from segaug.evaluation.truth import Truth
 from segaug.threads import in_threads
@@ -64,7 +64,7 @@ def _score_share(
 
     samples, scores = truth.samples[share], Scores(truth.dataset.classes)
     for sample, (image, labels, instances) in zip(samples, in_threads(read, samples), strict=True):
-        scores.add(sample.name, Stretches.of(labels, *predictor.label([image]), *instances))
+        scores.add(sample.name, RunLengths.of(labels, *predictor.label([image]), *instances))
         if progress:
             progress()
     return scores

@@ -12,7 +12,7 @@ from segaug.data.formats.coco import draw_objects
 from segaug.data.io import open_mask
 from segaug.errors import UserError
 from segaug.evaluation import cityscapes
-from segaug.evaluation.counting import Stretches
+from segaug.evaluation.counting import RunLengths
 from segaug.evaluation.scores import Scores
 from segaug.evaluation.truth import Truth
 from segaug.formatting import some
@@ -37,13 +37,13 @@ def score_predictions(
     results = _results_file(predictions)
     source = _CocoResults(results, truth) if results else _MaskFolder(predictions, truth, train_ids)
 
-    def compare(sample: Sample) -> Stretches:
+    def compare(sample: Sample) -> RunLengths:
         labels = dataset.read_labels(sample)
         return source.compare(sample, labels, truth.instances(sample, labels))
 
     scores = Scores(dataset.classes)
-    for sample, stretches in zip(truth.samples, in_threads(compare, truth.samples), strict=True):
-        scores.add(sample.name, stretches)
+    for sample, runs in zip(truth.samples, in_threads(compare, truth.samples), strict=True):
+        scores.add(sample.name, runs)
         if progress:
             progress()
     return truth.checked(scores)
@@ -74,7 +74,9 @@ class _MaskFolder:
         names = dict.fromkeys(sample.file_name for sample in truth.samples)
         _refuse_unpaired(folder, truth.split, [it for it in names if it not in self.paths], extra)
 
-    def compare(self, sample: Sample, labels: np.ndarray, instances: list[np.ndarray]) -> Stretches:
+    def compare(
+        self, sample: Sample, labels: np.ndarray, instances: list[np.ndarray]
+    ) -> RunLengths:
         path = self.paths[sample.file_name]
         mask = open_mask(path, sample.page)
         raw = mask.raw
@@ -88,14 +90,14 @@ class _MaskFolder:
         elif self.train_ids:
             predicted = self._by_index.encode(raw, path)
         elif self.classes.is_cityscapes:
-            return cityscapes.from_label_ids(Stretches.of(labels, raw, *instances), path)
+            return cityscapes.from_label_ids(RunLengths.of(labels, raw, *instances), path)
         elif self.classes.by_color:
             predicted = self.classes.labels_in(mask, path)
         else:
             predicted = self.classes.encode(raw, path)
             self._refuse_indices(raw, predicted, labels, path)
         # To predict what is ignored is to predict no class.
-        return Stretches.of(labels, np.minimum(predicted, len(self.classes)), *instances)
+        return RunLengths.of(labels, np.minimum(predicted, len(self.classes)), *instances)
 
     def _refuse_indices(
         self, raw: np.ndarray, predicted: np.ndarray, labels: np.ndarray, path: Path
@@ -134,13 +136,15 @@ class _CocoResults:
         if missing:
             truth.dataset.notes.append(f"{path} has no object in {some(missing)}: all background.")
 
-    def compare(self, sample: Sample, labels: np.ndarray, instances: list[np.ndarray]) -> Stretches:
+    def compare(
+        self, sample: Sample, labels: np.ndarray, instances: list[np.ndarray]
+    ) -> RunLengths:
         empty = len(self.classes) if self.background is None else self.background
         predicted = np.full(labels.shape, empty, np.int16)
         if objects := self.objects.get(self.ids[sample.name]):
             canvas, drawn = draw_objects(objects, labels.shape, f"{self.path}: {sample.name}")
             predicted = np.array([empty, *drawn[1:]], np.int16)[canvas]
-        return Stretches.of(labels, predicted, *instances)
+        return RunLengths.of(labels, predicted, *instances)
 
 
 def _coco_ids(truth: Truth) -> dict[str, int | str]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from segaug.data import ClassMap
 from segaug.evaluation import cityscapes
-from segaug.evaluation.counting import Stretches, by_name, iou, mean_of_defined, ratio
+from segaug.evaluation.counting import RunLengths, by_name, iou, mean_of_defined, ratio
 
 LARGEST_MATRIX_IN_JSON = 512
 
@@ -21,11 +21,11 @@ class Scores:
         self.images: dict[str, float | None] = {}
         self.instance_counts: dict[str, np.ndarray] = {}
 
-    def add(self, name: str, stretches: Stretches) -> None:
+    def add(self, name: str, runs: RunLengths) -> None:
         """Count one image. A prediction of `len(classes)` stands for no class."""
-        counted = stretches.truth != self.classes.ignore_index
+        counted = runs.truth != self.classes.ignore_index
         truth, prediction, lengths = (
-            values[counted] for values in (stretches.truth, stretches.prediction, stretches.lengths)
+            values[counted] for values in (runs.truth, runs.prediction, runs.lengths)
         )
         np.add.at(self.counts.reshape(-1), truth * self.counts.shape[1] + prediction, lengths)
 
@@ -38,8 +38,8 @@ class Scores:
             )
         )
         self.images[name] = mean_of_defined(ratio(hits, labelled + predicted - hits))
-        if stretches.instances is not None:
-            self.instance_counts[name] = cityscapes.count_instances(stretches)
+        if runs.instances is not None:
+            self.instance_counts[name] = cityscapes.count_instances(runs)
 
     def merge(self, other: "Scores") -> None:
         self.counts += other.counts

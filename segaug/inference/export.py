@@ -3,21 +3,23 @@
 import copy
 import json
 import logging
+import math
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from segaug.config import EvalConfig
 from segaug.data.bands import CEILING, FLOOR, MISSING, SCALE, Bands
 from segaug.errors import UserError
 from segaug.files import atomic_write
 from segaug.inference.predictor import Predictor
 from segaug.inference.sampling import Taps, resize
-from segaug.inference.windows import scaled_side
+from segaug.inference.windows import scaled_side, window_step
+from segaug.ops.bilinear import source_coordinates
 
 TOLERANCE = 1e-3
 
@@ -35,15 +37,14 @@ def export_onnx(predictor: Predictor, path: Path) -> list[str]:
         raise UserError("This model.encoder takes one image size only, so it cannot be exported.")
 
     model = copy.deepcopy(predictor.model).cpu().eval()
-    plain = EvalConfig(scales=config.scales, precision="float32")
+    plain = config.model_copy(update={"flip": False, "precision": "float32"})
     reference = Predictor(model, predictor.classes, plain, "cpu", predictor.bands, predictor.size)
     content = _convert(_Standalone(reference), predictor.classes.names)
     _verify(content, reference)
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as file:
         file.write(content)
-    left_out = [key for key in ("flip", "window") if getattr(config, key)]
-    return [f"eval.{key} is left out: the file takes each image whole, once." for key in left_out]
+    return ["eval.flip is left out: the file takes each image once."] if config.flip else []
 
 
 def is_export(path: Path) -> bool:
@@ -62,11 +63,8 @@ class _Standalone(nn.Module):
     def __init__(self, predictor: Predictor) -> None:
         super().__init__()
         self.model = model = copy.deepcopy(predictor.model)
-        self.scale, self.size, self.bands = (
-            predictor.config.scales[0],
-            predictor.size,
-            predictor.bands,
-        )
+        self.config, self.size, self.bands = predictor.config, predictor.size, predictor.bands
+        self.scale = self.config.scales[0]
         for name, module in list(model.named_modules()):
             if isinstance(module, nn.AdaptiveAvgPool2d):
                 bins = np.array(module.output_size).max().item()
@@ -79,6 +77,9 @@ class _Standalone(nn.Module):
         if self.scale != 1:
             scaled = scaled_side(scaled[0], self.scale), scaled_side(scaled[1], self.scale)
             images = F.interpolate(images.float(), scaled, mode="bilinear")
+        if isinstance(self.config.window, tuple):
+            logits = self._in_windows(images.float(), self.config.window, size)
+            return logits, logits.argmax(1)
         logits = self.model(images.float())[0].logits
         padded, align_corners = self.model.padded_size(scaled), self.model.align_corners
 
@@ -91,6 +92,32 @@ class _Standalone(nn.Module):
                 taps = Taps.at(centres, padded[axis], logits.shape[2 + axis], align_corners)
                 logits = taps.apply(logits, 2 + axis)
         return logits, logits.argmax(1)
+
+    def _in_windows(self, images: Tensor, window: tuple[int, int], size: tuple[int, int]) -> Tensor:
+        """All windows as one batch. A matrix for each axis then upsamples and averages them."""
+        lengths = images.shape[2:]
+        sides: list[Any] = [
+            torch.sym_min(side, length) for side, length in zip(window, lengths, strict=True)
+        ]
+        starts = []
+        for axis, (side, length) in enumerate(zip(sides, lengths, strict=True)):
+            step = window_step(window[axis], self.config.overlap)
+            count = (length - side + step - 1) // step + 1
+            starts.append((torch.arange(count) * step).clamp(max=length - side))
+        rows, columns = (it[:, None] + torch.arange(n) for it, n in zip(starts, sides, strict=True))
+        windows = images[:, :, rows[:, None, :, None], columns[None, :, None, :]].movedim(1, 3)
+        logits = self.model(windows.flatten(0, 2))[0].logits.unflatten(0, windows.shape[:3])
+
+        padded, matrices = self.model.padded_size((sides[0], sides[1])), []
+        for axis in (0, 1):
+            centres = (torch.arange(size[axis]) + 0.5) * lengths[axis] / size[axis]
+            within, cells = centres[:, None] - starts[axis], logits.shape[4 + axis]
+            inside = ((within >= 0) & (within < sides[axis])).float()
+            at = source_coordinates(within, padded[axis], cells, self.model.align_corners)
+            weights = (1 - (at[..., None] - torch.arange(cells)).abs()).clamp(min=0)
+            matrices.append((weights * (inside / inside.sum(1, True))[..., None]).flatten(1))
+        mosaic = logits.permute(0, 3, 1, 4, 2, 5).flatten(4).flatten(2, 3)
+        return matrices[0] @ mosaic @ matrices[1].T
 
     def _on_scale(self, images: Tensor) -> Tensor:
         """What `Bands.convert` does."""
@@ -123,7 +150,10 @@ class _PyramidPool(nn.Module):
 
 def _convert(module: _Standalone, class_names: list[str]) -> bytes:
     dtype = torch.float32 if module.bands.ranges else torch.uint8
-    example = torch.zeros(2, module.bands.count, 600, 700, dtype=dtype)
+    # With several windows along each side, or tracing would take one for granted.
+    window = max(module.config.window) if isinstance(module.config.window, tuple) else 0
+    side = max(600, math.ceil(2 * window / module.scale))
+    example = torch.zeros(2, module.bands.count, side, side + 100, dtype=dtype)
     free = dict.fromkeys((0, 2, 3), torch.export.Dim.DYNAMIC)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
@@ -176,5 +206,5 @@ def _unexportable(cause: object) -> UserError:
     reason = str(cause).strip().partition("\n")[0][:200]
     return UserError(
         f"This model cannot be exported with a free image size: {reason}. "
-        "Predict with `segaug.load`, or train with a convolutional model.encoder."
+        "Predict with `segaug.load`, try eval.window=none, or train with another model.encoder."
     )

@@ -11,6 +11,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from segaug.config.model import Format
 from segaug.data import Bands, ClassMap, colorize, overlay
+from segaug.data.raster import large_images
 from segaug.data.tiff import is_tiff, write_tiff
 from segaug.errors import UserError
 from segaug.files import atomic_write
@@ -51,7 +52,7 @@ def write_prediction(
 
 def is_prediction(path: Path) -> bool:
     """Whether `write_prediction` wrote this file, which makes it safe to replace."""
-    with suppress(OSError, Image.DecompressionBombError), Image.open(path) as file:
+    with suppress(OSError, Image.DecompressionBombError), large_images, Image.open(path) as file:
         tags = file.getexif() if file.format == "TIFF" else {}
         return file.info.get("Software", tags.get(ExifTags.Base.Software)) == _WRITER
     return False

@@ -44,6 +44,10 @@ def scaled_side(side: int, scale: float) -> int:
     return cast(int, torch.sym_max((side * round(scale * 10_000) + 5_000) // 10_000, 1))
 
 
+def window_step(side: int, overlap: float) -> int:
+    return math.ceil(side * (1 - overlap) - 1e-9)
+
+
 def plan_windows(
     size: tuple[int, int],
     scale: float,
@@ -71,7 +75,7 @@ def plan_windows(
 def _slide(length: int, side: int, overlap: float) -> list[slice]:
     """Windows at a fixed step; the last is moved back to end with the image."""
     side = min(side, length)
-    starts = [*range(0, length - side, math.ceil(side * (1 - overlap) - 1e-9)), length - side]
+    starts = [*range(0, length - side, window_step(side, overlap)), length - side]
     return [slice(start, start + side) for start in starts]
 
 

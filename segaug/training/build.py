@@ -26,6 +26,8 @@ from segaug.mixing import ClassMix, CutMix, Cutout, Mixer, Mixup
 from segaug.models import Segmenter, build_model, wrap_module
 from segaug.models.light import LightSegmenter
 from segaug.models.weights import load_for_fine_tuning
+from segaug.run import Run
+from segaug.training.callbacks import Callbacks
 from segaug.training.distributed import Cluster
 from segaug.training.ema import Ema
 from segaug.training.feature_cache import FeatureCache
@@ -36,6 +38,7 @@ from segaug.training.phases import Phases
 from segaug.training.schedule import Schedule
 from segaug.training.teacher import Teacher
 from segaug.training.trainer import Trainer
+from segaug.training.validation import Validator
 
 MIXERS: dict[str, type[Mixer]] = {
     "cutmix": CutMix,
@@ -228,6 +231,25 @@ def build_phases(
     workers = cluster.loader_workers(train.workers)
     return Phases(
         labelled, unlabelled, caches, train.steps, taught, workers, cluster.device.type == "cuda"
+    )
+
+
+def build_validator(
+    config: Config, dataset: Dataset, size: tuple[int, int], cluster: Cluster, callbacks: Callbacks
+) -> Validator:
+    train = config.train
+    assert train.crop is not None
+    return Validator(
+        dataset,
+        config.eval,
+        Run(config.out),
+        cluster,
+        callbacks,
+        steps=train.steps,
+        every=train.validate_every or max(-(-train.steps // 4), 100),
+        crop=train.crop,
+        longer_side=config.data.size,
+        image_size=size,
     )
 
 

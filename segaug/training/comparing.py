@@ -2,7 +2,7 @@
 
 import multiprocessing
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from operator import attrgetter
 from time import monotonic
@@ -13,6 +13,7 @@ import psutil
 import torch
 
 from segaug.config import Config, override
+from segaug.config.model import LIGHT
 from segaug.config.reading import given_settings
 from segaug.data.fingerprints import image_fingerprints
 from segaug.devices import choose_device
@@ -22,7 +23,7 @@ from segaug.outputs import guard_outputs, json_with
 from segaug.run import Run
 from segaug.threads import usable_cores
 from segaug.training import build
-from segaug.training.budget import PLANNED_KEYS, Planner
+from segaug.training.budget import MOST_CACHE_GIB, PLANNED_KEYS, Planner
 from segaug.training.callbacks import Callbacks
 from segaug.training.differences import Outcome, summarise
 from segaug.training.distributed import Cluster
@@ -88,7 +89,9 @@ def compare(
     guard_outputs([summary_file, plot_file], "out", lambda _: is_ours)
     runs = _planned(runs, device)
     gpus = torch.cuda.device_count() if device.type == "cuda" and ":" not in config.device else 0
-    jobs = min(jobs or (_cpu_jobs() if device.type == "cpu" else max(gpus, 1)), len(runs))
+    jobs = min(
+        jobs or (_cpu_jobs(runs.values()) if device.type == "cpu" else max(gpus, 1)), len(runs)
+    )
 
     waiting, outcomes, failed = list(runs), {}, {}
     running: dict[Future[Outcome], tuple[Key, int]] = {}
@@ -143,9 +146,8 @@ def _planned(runs: dict[Key, Config], device: torch.device) -> dict[Key, Config]
         try:
             config, dataset, survey = prepare_data(complete(given), cluster, Callbacks())
             if not has_begun:
-                config, model = Planner(
-                    config, dataset, survey, None, cluster, monotonic(), print
-                ).plan()
+                planner = Planner(config, dataset, survey, None, cluster, monotonic(), print)
+                config, model = planner.plan()
                 build.build_trainer(config, model, dataset, survey.train_pixels, cluster)
                 build.build_batches(config, dataset)
         except UserError as error:
@@ -168,9 +170,10 @@ def _folder(config: Config, name: str, seed: int) -> str:
     return str(config.out / quote(name, safe="=,+ ").lstrip(".") / f"seed-{seed}")
 
 
-def _cpu_jobs() -> int:
-    """One for each core, as far as the memory gives each 4 GiB."""
-    return max(min(usable_cores(), psutil.virtual_memory().available >> 32), 1)
+def _cpu_jobs(runs: Iterable[Config]) -> int:
+    """One for each core, as far as the memory gives each 4 GiB, or room for its cached features."""
+    gib = MOST_CACHE_GIB + 2 if any(complete(it).model.arch == LIGHT for it in runs) else 4
+    return max(min(usable_cores(), psutil.virtual_memory().available // (gib << 30)), 1)
 
 
 def _stop_workers() -> None:

@@ -29,7 +29,6 @@ from segaug.training.loop import fit
 from segaug.training.plan import make_plan
 from segaug.training.run_dir import claimed
 from segaug.training.stopping import stop_requests
-from segaug.training.validation import Validator
 
 
 def train(
@@ -118,11 +117,9 @@ def _train(
     if cluster.on_main(lambda: run.has_progress):
         model = build.build_segmenter(config, dataset, module, resumes=state is not None)
     else:
-        config, model = Planner(
-            config, dataset, survey, module, cluster, started, callbacks.note
-        ).plan()
-    train, checkpoints = config.train, Checkpoints(run, config.train.checkpoint_every, cluster)
-    assert train.crop is not None
+        planner = Planner(config, dataset, survey, module, cluster, started, callbacks.note)
+        config, model = planner.plan()
+    checkpoints = Checkpoints(run, config.train.checkpoint_every, cluster)
     trainer = build.build_trainer(config, model, dataset, survey.train_pixels, cluster)
     if state:
         checkpoints.restore(trainer, state)
@@ -133,23 +130,12 @@ def _train(
         callbacks.note(f"Classes that model.init does not know: {some(new, 12) or 'none'}.")
     del state
     size = resized(survey.typical_size, config.data.size)
-    every = train.validate_every or max(-(-train.steps // 4), 100)
-    validator = Validator(
-        dataset,
-        config.eval,
-        run,
-        cluster,
-        callbacks,
-        train.steps,
-        every,
-        train.crop,
-        config.data.size,
-        size,
-    )
+    validator = build.build_validator(config, dataset, size, cluster, callbacks)
     phases = build.build_phases(config, dataset, trainer, size)
     callbacks.planned(make_plan(config, dataset, size, trainer, validator, phases))
 
     with stop_requests() as stop:
+        cluster.on_main(lambda: validator.keep_finished(trainer.result, trainer.steps_done))
         cluster.on_main(lambda: _open_run(run, config, dataset))
         if not trainer.steps_done:
             checkpoints.save(trainer)
@@ -169,10 +155,8 @@ def _train(
             raise Stopped(
                 f"Stopped at step {trainer.steps_done:,}. The same command resumes the run."
             ) from None
-    if logger.skipped:
-        callbacks.note(
-            f"Skipped {counted(logger.skipped, 'step')} in which a value was not finite."
-        )
+    if skipped := logger.skipped:
+        callbacks.note(f"Skipped {counted(skipped, 'step')} in which a value was not finite.")
     cluster.on_main(lambda: run.checkpoint_files[1].unlink(missing_ok=True))
     model.load_state_dict(trainer.result.state_dict())  # The user may hold `module`.
     return metrics

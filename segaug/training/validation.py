@@ -92,6 +92,12 @@ class Validator:
         )  # It marks the run as finished.
         return self._metrics
 
+    def keep_finished(self, model: Segmenter, step: int) -> None:
+        """Before a finished run goes on: format 1 has no best weights, and would lose its last."""
+        if (metrics := self.run.metrics()) and not self.run.best_weights_file.exists():
+            facts = {"step": step, "miou": metrics["miou"], "window": None}
+            save_weights(model, self.run.best_weights_file, **facts)
+
     def _keep_if_best(self, model: Segmenter) -> None:
         path = self.run.best_weights_file
         if not path.is_file() or self._latest["miou"] > facts_of(path)["miou"]:

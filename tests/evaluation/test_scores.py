@@ -12,7 +12,7 @@ from segaug.data import ClassMap, open_dataset
 from segaug.data.synthetic import draw_dataset
 from segaug.errors import UserError
 from segaug.evaluation import Scores, evaluate_model, score_predictions
-from segaug.evaluation.counting import Stretches
+from segaug.evaluation.counting import RunLengths
 from segaug.inference import Predictor
 from segaug.models import build_model
 
@@ -21,7 +21,7 @@ def scores_of(count, *pairs):
     scores = Scores(ClassMap({str(index): [index] for index in range(count)}))
     for index, maps in enumerate(pairs):
         scores.add(
-            f"image {index}", Stretches.of(*(np.asarray(it, scores.classes.dtype) for it in maps))
+            f"image {index}", RunLengths.of(*(np.asarray(it, scores.classes.dtype) for it in maps))
         )
     return json.loads(json.dumps(scores.to_json(), allow_nan=False))
 

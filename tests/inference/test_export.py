@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from segaug.config import EvalConfig, ModelConfig
-from segaug.data import ClassMap
+from segaug.data import Bands, ClassMap
 from segaug.errors import UserError
 from segaug.inference import Predictor
 from segaug.inference.export import export_onnx
@@ -51,3 +51,26 @@ def test_onnxruntime_gives_torchs_logits_at_any_size(arch, scale, size, tmp_path
 def test_several_scales_are_refused(tmp_path):
     with pytest.raises(UserError, match=r"eval\.scales=1"):
         export_onnx(make("fpn", scales=[0.5, 1]), tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize(("arch", "size"), [("fpn", None), ("unet", 100)])
+def test_windows_are_in_the_graph(arch, size, tmp_path):
+    predictor = make(arch, size, window=(40, 64))
+    assert export_onnx(predictor, tmp_path / "model.onnx") == []
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    for shape in [(2, 96, 131, 3), (1, 30, 200, 3), (1, 40, 64, 3)]:
+        images = np.random.default_rng(1).integers(256, size=shape, dtype=np.uint8)
+        (logits,) = session.run(["logits"], {"images": images.transpose(0, 3, 1, 2)})
+        np.testing.assert_allclose(logits, [*map(predictor.logits, images)], atol=1e-3)
+
+
+def test_bands_are_scaled_in_the_graph(tmp_path):
+    bands = Bands([(0, 4000), (-1, 1), (10, 20), (900, 1000)], nodata=-9999)
+    model = build_model(ModelConfig(encoder="tu-test_resnet", pretrained=False), 3, bands=4)
+    predictor = Predictor(model, CLASSES, EvalConfig(precision="float32"), "cpu", bands)
+    export_onnx(predictor, tmp_path / "model.onnx")
+    image = np.random.default_rng(0).uniform(-2, 2000, (40, 50, 4)).astype(np.float32)
+    image[:9], image[20, :, 1], image[30, :, 2] = -9999, np.nan, np.inf
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    (logits,) = session.run(["logits"], {"images": image.transpose(2, 0, 1)[None]})
+    np.testing.assert_allclose(logits[0], predictor.logits(image), atol=1e-3)

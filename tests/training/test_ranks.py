@@ -51,3 +51,13 @@ def test_torchrun_counts_each_image_once_and_resumes_on_other_ranks(configure, w
     alone = evaluate_model(segaug.load(run.folder, "cpu"), open_dataset(run.config().data))
     torch.set_num_threads(threads)
     assert json.loads(run.metrics_file.read_text())["confusion"] == alone.to_json()["confusion"]
+
+
+def test_two_ranks_plan_and_train_the_light_model_through_both_phases(words, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    words = [word for word in words if not word.startswith(("model.", "train.steps"))]
+    words += ["model.encoder=tu-test_vit", "model.pretrained=false", "train.frozen=0.5"]
+    command = [*TORCHRUN, "-m", "segaug", "train", *words, "train.minutes=0.01"]
+    output = subprocess.run(command, check=True, timeout=300, capture_output=True, text=True).stdout
+    assert "tune the encoder too" in output
+    assert output.count("pixel accuracy") == 1

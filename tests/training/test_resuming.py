@@ -65,6 +65,14 @@ def test_a_finished_run_of_format_1_goes_on(released):
     assert [entry["step"] for entry in run.log()] == list(range(1, 61))
 
 
+def test_going_on_never_loses_the_finished_weights(released, monkeypatch):
+    run, forward = Run(released / "finished"), Objective.forward
+    before = load_file(run.weights_file)
+    monkeypatch.setattr(Objective, "forward", lambda *call: -forward(*call))  # It unlearns.
+    segaug.train(out=run.folder, data=released / "data", train={"steps": 50})
+    torch.testing.assert_close(load_file(run.best_weights_file), before, rtol=0, atol=0)
+
+
 def test_what_the_command_leaves_out_comes_from_the_run(configure, interrupt, tmp_path):
     train(configure("train.lr=0.02", f"out={tmp_path / 'straight'}"))
     interrupt(configure("train.lr=0.02"), 3)
