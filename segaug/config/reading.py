@@ -41,7 +41,9 @@ class _TextLoader(yaml.BaseLoader):
 
     def construct_scalar(self, node: Any) -> Any:
         unquoted_null = node.style is None and node.value in ("", "~", "null")
-        return None if unquoted_null else node.value
+        # JSON escapes an emoji as two halves, which YAML would leave apart.
+        text = node.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+        return None if unquoted_null else text
 
 
 def _leaves(node: yaml.Node, limit: int) -> Iterator[yaml.Node]:

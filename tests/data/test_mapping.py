@@ -110,6 +110,26 @@ def test_class_files(folder, suffix, text, rows):
     assert read_class_file(folder.put(f"classes.{suffix}", text)) == rows
 
 
+def test_an_escaped_emoji_in_a_json_class_file(folder):
+    rows = read_class_file(folder.put("classes.json", r'["sky", "\ud83c\udf3f"]'))
+    assert rows == [Row("sky"), Row("🌿")]
+
+
+def test_greys_in_a_table_count_for_more_than_its_order(folder):
+    folder.put("colors.txt", "255 255 255 paper\n0 0 0 ink")
+    folder.pair("a", disc())
+    dataset = folder.open()
+    assert (dataset.read_labels(dataset.split("train")[0]) == (disc() == 0)).all()
+
+
+def test_a_pale_speck_does_not_turn_indices_into_black_and_white(folder):
+    mask = disc(1)
+    mask[0, 0] = 250
+    folder.pair("a", mask)
+    with pytest.raises(UserError, match=r"data\.classes=0,1 data\.ignore=other"):
+        folder.open()
+
+
 def test_a_broken_row_is_named(folder):
     with pytest.raises(UserError, match="line 3"):
         read_class_file(folder.put("classes.txt", "0 0 0 a\n1 2 3 b\n4 5 c"))

@@ -97,7 +97,9 @@ def from_rows(rows: list[Row], census: Census, ignore: list[RawValue], source: s
         # Optimisers renumber a palette and keep its colours.
         number = dict(zip(colors, values, strict=True))
         is_renumbered = any(number.get(color, index) != index for index, color in census.palettes)
-        values = min([colors, values] if is_renumbered else [values, colors], key=unnamed)
+        # Greys that the table spells out say more than the order of its rows.
+        go_first = is_renumbered or (rows[0].value is None and not census.palettes)
+        values = min([colors, values] if go_first else [values, colors], key=unnamed)
     return [(row.name, [it]) for row, it in zip(rows, values, strict=True) if code_of(it) >= 0]
 
 
@@ -137,7 +139,8 @@ def _are_tones(values: list[int]) -> bool:
 
 def _is_white_on_black(census: Census, main: set[RawValue]) -> bool:
     has_white = any(code_of(it) & 255 > 200 and is_black_or_white(it) for it in census.pixels)
-    return has_white and all(map(is_black_or_white, main)) and not {1, 2} <= main
+    has_indices = {1, 2} <= main or (main == {0, 1} and not census.lossy)
+    return has_white and all(map(is_black_or_white, main)) and not has_indices
 
 
 def _settle_palettes(census: Census, declared: int, notes: list[str]) -> None:
