@@ -150,7 +150,9 @@ class Planner:
 
         if train.frozen:
             share = ENCODER_SHARE * self._seconds_left() - validation
-            views = int(min(share, 0.7 * seconds) * train.frozen**2 / speeds.view)
+            # A large validation split must not starve the views, nor they the steps.
+            share = min(max(share, 0.4 * seconds), 0.7 * seconds)
+            views = int(share * train.frozen**2 / speeds.view)
             self._offer({"train.views": max(views, LEAST_VIEWS)})
             seconds -= speeds.view * (self.config.train.views or 0)
         step = train.frozen * speeds.frozen_step + (1 - train.frozen) * speeds.step
