@@ -70,12 +70,13 @@ def plot(rows, path):
                     color=BLUE if model == "default" else GREY,
                     label=f"{model}, {labels or 'all'} labels",
                 )
-            axes.set(title=name, xlabel="minutes", xlim=(0, None))
+            axes.set(
+                title=name, xlabel="minutes", xlim=(0, 1.1 * max(it["minutes"] for it in rows))
+            )
             axes.grid()
         picture.axes[0].set_ylabel("mIoU")
-        picture.legend(
-            *picture.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4
-        )
+        lines = {line.get_label(): line for axes in picture.axes for line in axes.lines}
+        picture.legend(lines.values(), lines, loc="outside lower center", ncols=4)
         save_png(picture, path)
 
 
