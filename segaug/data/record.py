@@ -124,9 +124,7 @@ def trained_on(run: Run) -> set[str]:
 
 def validated_names(run: Run) -> set[str]:
     """The names of the images in a finished run's metrics."""
-    with suppress(FileNotFoundError):
-        return set(json.loads(run.metrics_file.read_bytes()).get("images", ()))
-    return set()
+    return set((run.metrics() or {}).get("images", ()))
 
 
 def _compare_with_files(
