@@ -1,10 +1,10 @@
-"""`segaug.train` and `segaug.evaluate`: the commands of those names, from Python."""
+"""The commands `train`, `evaluate`, `compare` and `review`, from Python."""
 
 import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import nn
 
@@ -14,7 +14,7 @@ from segaug.data.in_memory import TorchData
 from segaug.errors import UserError
 from segaug.evaluation import data_for_run
 from segaug.inference import Predictor, load
-from segaug.jobs import evaluate_run, train_and_report
+from segaug.jobs import compare_runs, evaluate_run, train_and_report
 from segaug.models.custom import CustomSegmenter
 from segaug.run import Run
 
@@ -54,6 +54,39 @@ def evaluate(
 
     `run` is a folder, or what `train` or `load` returned. The rest is as in `train`.
     """
+    request = _request(run, data, model, settings)
+    dataset, split = data_for_run(request.run, request.words, request.tensors)
+    return evaluate_run(request.load(), dataset, split)
+
+
+def compare(
+    baseline: PathLike | Predictor,
+    other: PathLike | Predictor,
+    *,
+    data: Any = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Score two runs on the same images, as `evaluate` would. Returns what `--json` writes."""
+    first, second = (_request(run, data, None, settings) for run in (baseline, other))
+    dataset, split = data_for_run(first.run, first.words, first.tensors, rival=second.run)
+    return compare_runs([first.load(), second.load()], dataset, split)
+
+
+class _Request(NamedTuple):
+    """A finished run, and how to use it."""
+
+    run: Run
+    words: list[str]
+    module: nn.Module | None
+    tensors: TorchData | None
+
+    def load(self) -> Predictor:
+        return load(self.run.folder, overrides=self.words, model=self.module)
+
+
+def _request(
+    run: PathLike | Predictor, data: Any, model: Any, settings: dict[str, Any]
+) -> _Request:
     model_settings, module = _split_model(model)
     if isinstance(run, Predictor):
         if isinstance(run.model, CustomSegmenter) and module is None:
@@ -61,15 +94,9 @@ def evaluate(
         assert run.run is not None
         own = run.config.model_dump() | (settings.get("eval") or {})
         run, settings = run.run.folder, settings | {"eval": own}
-    folder, (data_settings, tensors) = Run(Path(run).expanduser()), _split_data(data, alone="val")
+    data_settings, tensors = _split_data(data, alone="val")
     words = _as_words(settings | {"data": data_settings, "model": model_settings})
-    if tensors is None:
-        return evaluate_run(folder, *data_for_run(folder, words), words, module)
-    stored = folder.config(words).data
-    dataset = tensors.open(stored)
-    if stored.split == "val":
-        dataset.leave_out_trained(folder)
-    return evaluate_run(folder, dataset, stored.split, words, module)
+    return _Request(Run(Path(run).expanduser()), words, module, tensors)
 
 
 def _split_data(data: Any, alone: str) -> tuple[dict[str, Any], TorchData | None]:

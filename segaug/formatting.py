@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Collection, Sequence
 
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+
 
 def some(items: Sequence[object], limit: int = 3) -> str:
     """The first few items, and how many more there are."""
@@ -15,5 +17,14 @@ def nearest(name: str, known: Collection[str], count: int = 1) -> str:
     return " or ".join(difflib.get_close_matches(name, known, n=count, cutoff=0))
 
 
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{100 * share:.2f}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def spreadsheet_text(text: str) -> str:
+    """A CSV cell that a spreadsheet shows, and does not run as a formula."""
+    return f"'{text}" if text.startswith(FORMULA_STARTS) else text

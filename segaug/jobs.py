@@ -1,5 +1,6 @@
-"""Training and evaluating from start to end, with their printing. Both interfaces call these."""
+"""The work of the commands from start to end, with its printing. Both interfaces call these."""
 
+import copy
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -10,10 +11,14 @@ from segaug import training
 from segaug.config import Config
 from segaug.data import Dataset
 from segaug.data.in_memory import TorchData
-from segaug.evaluation import evaluate_model
-from segaug.inference import load
+from segaug.errors import UserError
+from segaug.evaluation import Scores, evaluate_model
+from segaug.evaluation.paired import paired_difference
+from segaug.formatting import some
+from segaug.inference import Predictor
 from segaug.run import Run
 from segaug.terminal.console import progress, say
+from segaug.terminal.differences import print_paired
 from segaug.terminal.progress import Display
 from segaug.terminal.tables import print_scores
 
@@ -41,17 +46,33 @@ def train_and_report(
     say(f"Report: {run.report_file}\nPictures: {run.pictures_file}")
 
 
-def evaluate_run(
-    run: Run,
-    dataset: Dataset,
-    split: str,
-    overrides: Sequence[str],
-    module: nn.Module | None = None,
-) -> dict[str, Any]:
-    predictor = load(run.folder, overrides=overrides, model=module)
-    with progress("Evaluating", len(dataset.split(split))) as advance:
-        scores = evaluate_model(predictor, dataset, split, advance)
-    metrics = scores.to_json()
+def evaluate_run(predictor: Predictor, dataset: Dataset, split: str) -> dict[str, Any]:
+    metrics = _score(predictor, dataset, split).to_json()
     say("\n".join([*dataset.notes, ""]))
     print_scores(metrics, predictor.config.weights)
     return metrics
+
+
+def compare_runs(predictors: Sequence[Predictor], dataset: Dataset, split: str) -> dict[str, Any]:
+    """The second of two loaded runs against the first."""
+    runs = [str(it.run.folder) for it in predictors if it.run]
+    names = [it.classes.names for it in predictors]
+    if names[0] != names[1]:
+        raise UserError(
+            f"{runs[0]} has the classes {some(names[0], 8)}, and {runs[1]} has "
+            f"{some(names[1], 8)}. Train both with the same data.classes to compare them."
+        )
+    scores = []
+    for predictor in predictors:
+        own = copy.copy(dataset)
+        own.bands = predictor.bands  # Each run has measured ranges of its own.
+        scores.append(_score(predictor, own, split))
+    result = {"runs": runs} | paired_difference(*scores)
+    say("\n".join([*dataset.notes, ""]))
+    print_paired(result)
+    return result
+
+
+def _score(predictor: Predictor, dataset: Dataset, split: str) -> Scores:
+    with progress("Evaluating", len(dataset.split(split))) as advance:
+        return evaluate_model(predictor, dataset, split, advance)

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from segaug.cli import check, predict, train
+from segaug.cli import check, compare, predict, train
 from segaug.errors import Stopped, UserError
 
 app = typer.Typer(
@@ -21,7 +21,7 @@ for command in (
     predict.predict,
     predict.score,
     check.check,
-    train.compare,
+    compare.compare,
     predict.export,
 ):
     app.command()(command)

@@ -3,6 +3,11 @@
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from segaug.inference import Predictor
 
 
 @contextmanager
@@ -17,3 +22,9 @@ def heavy_imports() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def load_run(run: Path, overrides: list[str], device: str = "auto") -> "Predictor":
+    with heavy_imports():
+        from segaug.inference import load
+    return load(run, device, overrides)

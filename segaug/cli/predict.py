@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from segaug.cli.arguments import JsonFile, RunFolder, Settings
-from segaug.cli.imports import heavy_imports
+from segaug.cli.imports import heavy_imports, load_run
 from segaug.config import load_config
 from segaug.config.model import Format
 from segaug.errors import UserError
@@ -21,7 +21,6 @@ from segaug.terminal.tables import print_scores
 
 if TYPE_CHECKING:
     from segaug.data import Dataset
-    from segaug.inference import Predictor
 
 
 def evaluate(run: RunFolder, settings: Settings = None, json_file: JsonFile = None) -> None:
@@ -34,7 +33,7 @@ def evaluate(run: RunFolder, settings: Settings = None, json_file: JsonFile = No
 
     dataset, split = data_for_run(Run(run), overrides)
     _guard_json(json_file, dataset, Run(run).files)
-    metrics = evaluate_run(Run(run), dataset, split, overrides)
+    metrics = evaluate_run(load_run(run, overrides), dataset, split)
     if json_file:
         write_json(json_file, metrics)
 
@@ -45,7 +44,7 @@ def predict(
         Path, typer.Argument(metavar="IMAGES", help="An image, a folder of them, or a video.")
     ],
     out: Annotated[
-        Path, typer.Option(help="The folder to write to; for a video, perhaps an MP4 file.")
+        Path, typer.Option(help="The folder to write to; or a CSV, JSON or MP4 file, by format.")
     ],
     settings: Settings = None,
     form: Annotated[
@@ -54,21 +53,22 @@ def predict(
             "--format",
             help="index: the values of your masks (for Cityscapes, train ids). labelids: what the "
             "Cityscapes server takes. color, overlay: pictures. coco: one results file. "
-            "tiff: as index, with the georeferencing of a GeoTIFF.",
+            "tiff: as index, with the georeferencing of a GeoTIFF. areas: one CSV file, with each "
+            "class's pixel count in each image.",
         ),
     ] = Format.INDEX,
 ) -> None:
-    """Label images: one PNG for each, with its stem and size, or one COCO results file."""
+    """Label images: one PNG for each, with its stem and size, or one file for all."""
     config = Run(run).config(settings or [])
     from segaug.inference.saving import PredictionJob
     from segaug.inference.video import VideoJob, is_video
 
     job = (
-        VideoJob(images, out, form)
+        VideoJob(images, out, form, config.data)
         if is_video(images)
         else PredictionJob(images, out, form, config.data)
     )
-    predictor = _load(run, settings or [])
+    predictor = load_run(run, settings or [])
     with progress("Predicting", len(job.samples)) as advance:
         job.run(predictor, advance)
     written = counted(len(job.samples), "prediction")
@@ -89,12 +89,13 @@ def score(
 ) -> None:
     """Score saved predictions from any tool (label ids, for Cityscapes)."""
     config = load_config(None, settings or [])
-    from segaug.evaluation import data_for_predictions, score_predictions
+    from segaug.evaluation import predictions_for_data
 
-    dataset, split = data_for_predictions(predictions, config.data)
+    saved = predictions_for_data(predictions, config.data, train_ids)
+    dataset = saved.truth.dataset
     _guard_json(json_file, dataset, [predictions])
-    with progress("Scoring", len(dataset.split(split))) as advance:
-        scores = score_predictions(predictions, dataset, split, train_ids, advance)
+    with progress("Scoring", len(saved.truth.samples)) as advance:
+        scores = saved.score(advance)
     say("\n".join([*dataset.notes, ""]))
     print_scores(metrics := scores.to_json())
     if json_file:
@@ -114,7 +115,7 @@ def export(
         from segaug.inference.export import export_onnx, is_export
 
     guard_outputs([out], "--out", is_export, Run(run).files)
-    predictor = _load(run, settings or [], "cpu")
+    predictor = load_run(run, settings or [], "cpu")
     for note in export_onnx(predictor, out):
         say(note)
     bands = predictor.bands
@@ -122,13 +123,7 @@ def export(
     say(f"Wrote the {predictor.config.weights} weights to {out}: {takes} to logits and labels.")
 
 
-def _load(run: Path, overrides: list[str], device: str = "auto") -> "Predictor":
-    with heavy_imports():
-        from segaug.inference import load
-    return load(run, device, overrides)
-
-
 def _guard_json(json_file: Path | None, dataset: "Dataset", others: Iterable[Path]) -> None:
     if json_file:
-        is_scores = json_with("miou", "iou", "images")
+        is_scores = json_with("miou", "iou", "images", "pixel_accuracy")
         guard_outputs([json_file], "--json", is_scores, chain(dataset.files, others))

@@ -1,4 +1,4 @@
-"""The commands that train: `demo`, `train` and `compare`."""
+"""The commands that train: `demo` and `train`."""
 
 from pathlib import Path
 from time import monotonic
@@ -9,8 +9,6 @@ import typer
 from segaug.cli.arguments import ConfigAndSettings, Settings, config_from
 from segaug.cli.imports import heavy_imports
 from segaug.config import Config, load_config
-from segaug.errors import UserError
-from segaug.terminal.console import console
 
 
 def demo(
@@ -31,44 +29,6 @@ def demo(
 def train(words: ConfigAndSettings = None) -> None:
     """Train a segmenter. The same command again resumes it."""
     _train(config_from(words))
-
-
-def compare(
-    words: ConfigAndSettings = None,
-    seeds: Annotated[int, typer.Option(min=1, help="How many seeds, counted up from `seed`.")] = 3,
-    sweep: Annotated[
-        str | None, typer.Option(metavar="KEY=A,B,C", help="Compare values; ';' parts lists.")
-    ] = None,
-    variant: Annotated[
-        list[str] | None,
-        typer.Option(metavar="'NAME: KEY=VALUE...'", help="Repeat it; the first is the baseline."),
-    ] = None,
-    jobs: Annotated[
-        int | None, typer.Option(min=1, help="Runs at once. By default one per core or GPU.")
-    ] = None,
-) -> None:
-    """Train variants over several seeds: by default plain, CutMix, ISDA and both."""
-    config = config_from(words)
-    with heavy_imports():
-        from segaug.report.comparison import plot_comparison
-        from segaug.terminal.differences import print_comparison
-        from segaug.training import comparing
-
-    variants = comparing.choose_variants(config, sweep, variant or [])
-    console.print(f"Training {len(variants)} variants × {seeds} seeds in {config.out}")
-    summary = comparing.compare(
-        config,
-        variants,
-        range(config.seed, config.seed + seeds),
-        jobs,
-        lambda name, seed, miou: console.print(f"{name}, seed {seed}: mIoU {100 * miou:.2f}"),
-    )
-    print_comparison(summary)
-    if summary["variants"][1:]:
-        plot_comparison(summary, config.out / "comparison.png")
-    console.print(f"Wrote the comparison to {config.out}")
-    if failed := summary["failed"]:
-        raise UserError("\n".join(f"{name} failed at {why}" for name, why in failed.items()))
 
 
 def _train(config: Config) -> None:

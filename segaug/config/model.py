@@ -58,3 +58,4 @@ class Format(StrEnum):
     OVERLAY = "overlay"
     COCO = "coco"
     TIFF = "tiff"
+    AREAS = "areas"

@@ -11,7 +11,7 @@ from segaug.config import DataConfig
 from segaug.data.bands import Bands
 from segaug.data.classes import ClassMap
 from segaug.data.facts import image_stamp, labels_stamp
-from segaug.data.fingerprints import digest, image_fingerprints, label_fingerprints
+from segaug.data.fingerprints import digest, image_fingerprints
 from segaug.data.formats import draw
 from segaug.data.io import open_masks
 from segaug.data.sample import Category, Description, Sample, with_unique_names
@@ -96,11 +96,13 @@ class Dataset:
         whole.notes.append("The data has no validation split, so it is taken whole.")
         return whole
 
-    def fingerprint(self, split: str) -> str:
-        """Of the images and labels of a split or of "unlabelled", in any order and any place."""
-        samples = self.unlabelled if split == "unlabelled" else self.split(split)
-        pairs = zip(image_fingerprints(samples), label_fingerprints(samples), strict=True)
-        return digest(sorted(pairs))
+    def group_of(self, sample: Sample) -> str:
+        """What the sample shares with those that are not independent of it, such as its stack."""
+        return sample.group or sample.file_name
+
+    def image_fingerprints(self, samples: Sequence[Sample]) -> list[str]:
+        """What a run's record knows these images by."""
+        return image_fingerprints(samples)
 
     def cache_key(self, sample: Sample) -> str:
         """Text that changes whenever the sample's decoded image or labels would."""

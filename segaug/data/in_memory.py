@@ -1,11 +1,10 @@
 """The user's own torch Datasets, whose items are an image and its mask of class indices."""
 
 import hashlib
-import json
 import random
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -22,12 +21,13 @@ from segaug.data.check import Survey, Tally
 from segaug.data.classes import ClassMap
 from segaug.data.dataset import Dataset
 from segaug.data.detect.bands import robust_range
+from segaug.data.record import RECORD_VERSION, read_record
 from segaug.data.sample import Description, Sample
 from segaug.data.splits import evenly_spaced
 from segaug.data.values import count_values
 from segaug.errors import UserError
 from segaug.files import write_json
-from segaug.run import FORMAT_VERSION, Run
+from segaug.run import Run
 
 _USUALLY_IGNORED = (255, -100, -1)
 _IMAGES_MEASURED = 48
@@ -186,6 +186,12 @@ class MemoryDataset(Dataset):
         held, image = self._held
         return image if held == sample else self.read(sample)[0]  # type: ignore[return-value]
 
+    def group_of(self, sample: Sample) -> str:
+        return sample.name
+
+    def image_fingerprints(self, samples: Sequence[Sample]) -> list[str]:
+        return [self._item(sample).image_digest.hex() for sample in samples]
+
     def survey(self) -> Survey:
         survey = Survey(self.classes.names, {}, [])
         for split, samples in self.splits.items():
@@ -201,24 +207,15 @@ class MemoryDataset(Dataset):
         return survey
 
     def save_record(self, run: Run) -> None:
-        record = {"format_version": FORMAT_VERSION, "datasets": self._source.fingerprints}
-        trained = [self._item(sample).image_digest.hex() for sample in self.splits["train"]]
+        record = {"format_version": RECORD_VERSION, "datasets": self._source.fingerprints}
+        trained = self.image_fingerprints(self.splits["train"])
         write_json(run.data_file, record | {"trained_items": trained, "samples": []})
 
-    def leave_out_trained(self, run: Run) -> None:
-        trained, samples = set(_record(run).get("trained_items", ())), self.splits.get("val", [])
-        kept = [it for it in samples if self._item(it).image_digest.hex() not in trained]
-        if samples and not kept:
-            raise UserError(
-                f"{run.folder} trained on every one of these items, so their score would flatter "
-                'it. Give others or, to score them all the same, data={"val": …, "split": "all"}.'
-            )
-        if len(kept) < len(samples):
-            self.notes.append(f"Left out: {len(samples) - len(kept):,} items that it trained on.")
-            self.splits["val"] = kept
-
     def refuse_changes(self, run: Run) -> None:
-        if run.has_progress and _record(run).get("datasets") != self._source.fingerprints:
+        if not run.has_progress:
+            return
+        stored = read_record(run).get("datasets") if run.data_file.is_file() else None
+        if stored != self._source.fingerprints:
             raise UserError(
                 f"{run.folder} was trained on other data than these Datasets hold. Choose another "
                 f"out, with model.init={run.folder} to start from its weights."
@@ -247,10 +244,6 @@ class MemoryDataset(Dataset):
         if len(kept) < len(train) and "val" in self._source.splits:
             self.notes.append(f"Left out: {len(train) - len(kept):,} items that also validate.")
         self.splits["train"] = kept
-
-
-def _record(run: Run) -> dict[str, Any]:
-    return json.loads(run.data_file.read_bytes()) if run.data_file.is_file() else {}
 
 
 def _channels_last(image: torch.Tensor) -> np.ndarray:

@@ -74,7 +74,7 @@ def reopen_dataset(
     """
     if not run.data_file.is_file():
         return _reopen_format_1(run, data)
-    record, places, bands = _read(run), _Places(data), Bands.from_config(data)
+    record, places, bands = read_record(run), _Places(data), Bands.from_config(data)
     # Scoring needs no folder of unlabelled images.
     entries = [it for it in record["samples"] if not only or it["declared"] is not None]
     samples = coco.with_objects([places.sample(entry) for entry in entries], strict=False)
@@ -114,8 +114,9 @@ def reopen_dataset(
 def trained_on(run: Run) -> set[str]:
     """The fingerprints of the images that a run learned from, with labels or without."""
     if run.data_file.is_file():
-        entries = _read(run)["samples"]
-        return {it["image_fingerprint"] for it in entries if it["split"] in ("train", "unlabelled")}
+        record = read_record(run)
+        entries = (it for it in record["samples"] if it["split"] in ("train", "unlabelled"))
+        return {*(it["image_fingerprint"] for it in entries), *record.get("trained_items", ())}
     with suppress(UserError):  # Without a record, the run's data can tell while it is in place.
         dataset = open_format_1(run.config().data)
         return set(image_fingerprints([*dataset.split("train"), *dataset.unlabelled]))
@@ -199,7 +200,7 @@ def _changed(run: Run, changes: dict[str, list[str]]) -> UserError:
     )
 
 
-def _read(run: Run) -> dict[str, Any]:
+def read_record(run: Run) -> dict[str, Any]:
     try:
         record = json.loads(run.data_file.read_bytes())
         version = record["format_version"]

@@ -1,5 +1,6 @@
 """Counting pixels by runs: a mask changes rarely along a row, so there are few of them."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,7 +44,5 @@ def mean_of_defined(values: np.ndarray) -> float | None:
 
 
 def by_name(names: list[str], values: np.ndarray) -> dict[str, float | None]:
-    return {
-        name: None if np.isnan(value) else float(value)
-        for name, value in zip(names, values, strict=True)
-    }
+    pairs = zip(names, values.tolist(), strict=True)
+    return {name: None if math.isnan(value) else value for name, value in pairs}

@@ -64,7 +64,8 @@ def _score_share(
 
     samples, scores = truth.samples[share], Scores(truth.dataset.classes)
     for sample, (image, labels, instances) in zip(samples, in_threads(read, samples), strict=True):
-        scores.add(sample.name, RunLengths.of(labels, *predictor.label([image]), *instances))
+        runs = RunLengths.of(labels, *predictor.label([image]), *instances)
+        scores.add(sample.name, runs, truth.dataset.group_of(sample))
         if progress:
             progress()
     return scores

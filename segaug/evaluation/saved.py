@@ -1,7 +1,8 @@
 """Scoring predictions that any tool has saved."""
 
 import re
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
@@ -22,59 +23,102 @@ from segaug.threads import in_threads
 _CITYSCAPES_FRAME = re.compile(r".+?_\d{6}_\d{6}")
 
 
-def score_predictions(
-    predictions: Path,
-    dataset: Dataset,
-    split: str = "val",
-    train_ids: bool = False,
-    progress: Callable[[], object] | None = None,
-) -> Scores:
-    """Score a folder with one mask for each image of the split, or a COCO results file.
+def open_predictions(
+    path: Path, dataset: Dataset, split: str = "val", train_ids: bool = False
+) -> "SavedPredictions":
+    """A folder with one mask for each image of the split, or a COCO results file.
 
     Masks hold what the data's own masks hold or, with `train_ids`, class indices from 0.
     """
     truth = Truth(dataset, split)
-    results = _results_file(predictions)
-    source = _CocoResults(results, truth) if results else _MaskFolder(predictions, truth, train_ids)
-
-    def compare(sample: Sample) -> RunLengths:
-        labels = dataset.read_labels(sample)
-        return source.compare(sample, labels, truth.instances(sample, labels))
-
-    scores = Scores(dataset.classes)
-    for sample, runs in zip(truth.samples, in_threads(compare, truth.samples), strict=True):
-        scores.add(sample.name, runs)
-        if progress:
-            progress()
-    return truth.checked(scores)
+    if path.is_file():
+        return _CocoResults(path, truth)
+    masks = list_images(path)
+    if not masks and len(results := list(path.glob("*.json"))) == 1:
+        return _CocoResults(results[0], truth)
+    return _MaskFolder(path, masks, truth, train_ids)
 
 
-def predicts_only(predictions: Path, dataset: Dataset, split: str) -> bool:
-    """Whether every prediction is of an image of this split."""
-    truth = Truth(dataset, split)
-    if results := _results_file(predictions):
-        return coco.read_results(results, dataset.classes).keys() <= {*_coco_ids(truth).values()}
-    trained = {sample.image for sample in dataset.parts["train"]}
-    is_divided_stack = any(it.page is not None and it.image in trained for it in truth.samples)
-    return not (is_divided_stack or _pair(predictions, truth)[1])
+class SavedPredictions(ABC):
+    """Predictions, paired with the images of a split."""
+
+    def __init__(self, path: Path, truth: Truth) -> None:
+        self.path, self.classes = path, truth.dataset.classes
+        self.pair_with(truth)
+
+    def pair_with(self, truth: Truth) -> None:
+        self.truth = truth
+        self.missing, self.extra = self._pair()
+
+    def score(self, progress: Callable[[], object] | None = None) -> Scores:
+        self._refuse_unpaired()
+        truth, dataset = self.truth, self.truth.dataset
+
+        def compare(sample: Sample) -> RunLengths:
+            labels = dataset.read_labels(sample)
+            return self._compare(sample, labels, truth.instances(sample, labels))
+
+        scores = Scores(self.classes)
+        for sample, runs in zip(truth.samples, in_threads(compare, truth.samples), strict=True):
+            scores.add(sample.name, runs, dataset.group_of(sample))
+            if progress:
+                progress()
+        return truth.checked(scores)
+
+    @abstractmethod
+    def _pair(self) -> tuple[list[str], list[str]]:
+        """Returns the images that lack a prediction, and the predictions that lack an image."""
+
+    @abstractmethod
+    def _compare(
+        self, sample: Sample, labels: np.ndarray, instances: list[np.ndarray]
+    ) -> RunLengths: ...
+
+    def _refuse_unpaired(self) -> None:
+        path, split, problems = self.path, self.truth.split, []
+        if self.missing:
+            problems.append(f"{path} has no prediction for {some(self.missing, limit=5)}.")
+        if self.extra:
+            problems.append(
+                f"{path} holds {some(self.extra, limit=5)}, with no image in the split."
+            )
+        if problems:
+            remedy = f"Give one prediction for each image of the {split} split, or set data.split."
+            raise UserError(" ".join([*problems, remedy]))
 
 
-def _results_file(predictions: Path) -> Path | None:
-    """The COCO file that was given, or that is all a folder holds."""
-    if predictions.is_file():
-        return predictions
-    files = [] if list_images(predictions) else list(predictions.glob("*.json"))
-    return files[0] if len(files) == 1 else None
+class _MaskFolder(SavedPredictions):
+    def __init__(self, folder: Path, files: list[Path], truth: Truth, train_ids: bool) -> None:
+        self.files, self.train_ids = files, train_ids
+        super().__init__(folder, truth)
 
+    def _pair(self) -> tuple[list[str], list[str]]:
+        """A file is named as its image, as its mask or after its Cityscapes frame."""
+        samples = self.truth.samples
 
-class _MaskFolder:
-    def __init__(self, folder: Path, truth: Truth, train_ids: bool) -> None:
-        self.classes, self.train_ids = truth.dataset.classes, train_ids
-        self.paths, extra = _pair(folder, truth)
-        names = dict.fromkeys(sample.file_name for sample in truth.samples)
-        _refuse_unpaired(folder, truth.split, [it for it in names if it not in self.paths], extra)
+        def frame(stem: str) -> str:
+            found = self.truth.is_cityscapes and _CITYSCAPES_FRAME.match(stem)
+            return found[0] if found else stem
 
-    def compare(
+        owners = {
+            sample.required_mask().stem: sample.file_name
+            for sample in samples
+            if sample.form == "mask" and "/" not in sample.name
+        }
+        owners |= {frame(sample.file_name): sample.file_name for sample in samples}
+        self.paths: dict[str, Path] = {}
+        extra = []
+        for path in self.files:
+            within = path.relative_to(self.path)
+            name = owners.get(within.with_suffix("").as_posix()) or owners.get(frame(path.stem))
+            if name is None:
+                extra.append(within.as_posix())
+            elif (first := self.paths.setdefault(name, path)) != path:
+                raise UserError(f"{first} and {path} both predict {name}. Remove one of them.")
+        names = dict.fromkeys(sample.file_name for sample in samples)
+        return [name for name in names if name not in self.paths], extra
+
+    def _compare(
         self, sample: Sample, labels: np.ndarray, instances: list[np.ndarray]
     ) -> RunLengths:
         path = self.paths[sample.file_name]
@@ -123,20 +167,27 @@ class _MaskFolder:
         return ClassMap({name: [f"#{rgb.tobytes().hex()}"] for name, rgb in colors}, ["#000000"])
 
 
-class _CocoResults:
+class _CocoResults(SavedPredictions):
     def __init__(self, path: Path, truth: Truth) -> None:
-        self.path, self.classes = path, truth.dataset.classes
-        self.objects = coco.read_results(path, self.classes)
-        self.ids = _coco_ids(truth)
-        self.background = coco.background(self.classes)
-        # With a background class, an image without objects is a prediction like any other.
+        self.objects = coco.read_results(path, truth.dataset.classes)
+        self.background = coco.background(truth.dataset.classes)
+        super().__init__(path, truth)
+
+    def _pair(self) -> tuple[list[str], list[str]]:
+        samples = self.truth.samples
+        files = [sample.required_mask() for sample in samples if sample.form == "coco"]
+        self.ids = coco.image_ids(samples, files)
         missing = [name for name, id_ in self.ids.items() if id_ not in self.objects]
         extra = [f"image_id {id_}" for id_ in self.objects.keys() - set(self.ids.values())]
-        _refuse_unpaired(path, truth.split, missing if self.background is None else [], extra)
-        if missing:
-            truth.dataset.notes.append(f"{path} has no object in {some(missing)}: all background.")
+        if self.background is None:
+            return missing, extra
+        # With a background class, an image without objects is a prediction like any other.
+        if missing and not extra:
+            note = f"{self.path} has no object in {some(missing)}: all background."
+            self.truth.dataset.notes.append(note)
+        return [], extra
 
-    def compare(
+    def _compare(
         self, sample: Sample, labels: np.ndarray, instances: list[np.ndarray]
     ) -> RunLengths:
         empty = len(self.classes) if self.background is None else self.background
@@ -145,46 +196,3 @@ class _CocoResults:
             canvas, drawn = draw_objects(objects, labels.shape, f"{self.path}: {sample.name}")
             predicted = np.array([empty, *drawn[1:]], np.int16)[canvas]
         return RunLengths.of(labels, predicted, *instances)
-
-
-def _coco_ids(truth: Truth) -> dict[str, int | str]:
-    files = [sample.required_mask() for sample in truth.samples if sample.form == "coco"]
-    return coco.image_ids(truth.samples, files)
-
-
-def _pair(folder: Path, truth: Truth) -> tuple[dict[str, Path], list[str]]:
-    """Each image's file, named as it, as its mask or after its Cityscapes frame; and the rest."""
-
-    def frame(stem: str) -> str:
-        found = truth.is_cityscapes and _CITYSCAPES_FRAME.match(stem)
-        return found[0] if found else stem
-
-    owners = {
-        sample.required_mask().stem: sample.file_name
-        for sample in truth.samples
-        if sample.form == "mask" and "/" not in sample.name
-    }
-    owners |= {frame(sample.file_name): sample.file_name for sample in truth.samples}
-    paths: dict[str, Path] = {}
-    extra = []
-    for path in list_images(folder):
-        within = path.relative_to(folder).with_suffix("").as_posix()
-        name = owners.get(within) or owners.get(frame(path.stem))
-        if name is None:
-            extra.append(path.relative_to(folder).as_posix())
-        elif paths.setdefault(name, path) != path:
-            raise UserError(f"{paths[name]} and {path} both predict {name}. Remove one of them.")
-    return paths, extra
-
-
-def _refuse_unpaired(
-    source: Path, split: str, missing: Sequence[str], extra: Sequence[str]
-) -> None:
-    problems = []
-    if missing:
-        problems.append(f"{source} has no prediction for {some(missing, limit=5)}.")
-    if extra:
-        problems.append(f"{source} holds {some(extra, limit=5)}, with no image in the split.")
-    if problems:
-        remedy = f"Give one prediction for each image of the {split} split, or set data.split."
-        raise UserError(" ".join([*problems, remedy]))

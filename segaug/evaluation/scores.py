@@ -6,7 +6,9 @@ import numpy as np
 
 from segaug.data import ClassMap
 from segaug.evaluation import cityscapes
+from segaug.evaluation.bootstrap import interval, resampled_mious
 from segaug.evaluation.counting import RunLengths, by_name, iou, mean_of_defined, ratio
+from segaug.evaluation.per_image import ImageCounts, count_classes
 
 LARGEST_MATRIX_IN_JSON = 512
 
@@ -18,32 +20,25 @@ class Scores:
         self.classes = classes
         # Two more columns for predictions of no class; Cityscapes tells two kinds apart.
         self.counts = np.zeros((len(classes), len(classes) + 2), np.int64)
-        self.images: dict[str, float | None] = {}
+        self.images: dict[str, np.ndarray] = {}
+        self.groups: dict[str, str] = {}
         self.instance_counts: dict[str, np.ndarray] = {}
 
-    def add(self, name: str, runs: RunLengths) -> None:
+    def add(self, name: str, runs: RunLengths, group: str | None = None) -> None:
         """Count one image. A prediction of `len(classes)` stands for no class."""
         counted = runs.truth != self.classes.ignore_index
-        truth, prediction, lengths = (
-            values[counted] for values in (runs.truth, runs.prediction, runs.lengths)
-        )
-        np.add.at(self.counts.reshape(-1), truth * self.counts.shape[1] + prediction, lengths)
-
-        hits, labelled, predicted = (
-            np.bincount(labels, pixels, minlength=self.counts.shape[1])[: len(self.classes)]
-            for labels, pixels in (
-                (truth, lengths * (truth == prediction)),
-                (truth, lengths),
-                (prediction, lengths),
-            )
-        )
-        self.images[name] = mean_of_defined(ratio(hits, labelled + predicted - hits))
+        kept = RunLengths(runs.lengths[counted], runs.truth[counted], runs.prediction[counted])
+        cells = kept.truth * self.counts.shape[1] + kept.prediction
+        np.add.at(self.counts.reshape(-1), cells, kept.lengths)
+        self.images[name] = count_classes(kept, len(self.classes))
+        self.groups[name] = group or name
         if runs.instances is not None:
             self.instance_counts[name] = cityscapes.count_instances(runs)
 
     def merge(self, other: "Scores") -> None:
         self.counts += other.counts
         self.images |= other.images
+        self.groups |= other.groups
         self.instance_counts |= other.instance_counts
 
     @property
@@ -56,12 +51,30 @@ class Scores:
         """The mean over the classes that occur in truth or prediction, from 0 to 1."""
         return mean_of_defined(iou(self.counts)) or 0.0
 
+    def image_counts(self) -> ImageCounts:
+        return ImageCounts(self.images, self.groups)
+
     def to_json(self) -> dict[str, Any]:
         """Every measure, with null for what is undefined."""
+        names, images, miou = self.classes.names, self.image_counts(), self.miou
+        hits, labelled, predicted = (
+            self.counts.diagonal(),
+            self.counts.sum(1),
+            self.confusion.sum(0),
+        )
+        dice = ratio(2 * hits, labelled + predicted)
+        can_resample = len(self.images) > 1 and labelled.any()
         metrics = {
-            "miou": self.miou,
-            "iou": by_name(list(self.classes.names), iou(self.counts)),
-            "pixel_accuracy": float(self.counts.trace() / max(self.counts.sum(), 1)),
+            "miou": miou,
+            "miou_interval": interval(miou, resampled_mious(images)) if can_resample else None,
+            "groups": images.group_count,
+            "mdice": mean_of_defined(dice),
+            "pixel_accuracy": float(hits.sum() / max(labelled.sum(), 1)),
+            "iou": by_name(names, iou(self.counts)),
+            "dice": by_name(names, dice),
+            "precision": by_name(names, ratio(hits, predicted)),
+            "recall": by_name(names, ratio(hits, labelled)),
+            "area_ratio": by_name(names, ratio(predicted, labelled)),
         }
         if self.classes.is_cityscapes:
             metrics |= cityscapes.category_measures(self.counts)
@@ -71,5 +84,7 @@ class Scores:
         small = len(self.classes) <= LARGEST_MATRIX_IN_JSON
         return metrics | {
             "confusion": self.confusion.tolist() if small else None,
-            "images": dict(sorted(self.images.items())),
+            "images": images.own_mious(),
+            "costs": images.costs(),
+            "worst": images.worst(names),
         }

@@ -9,11 +9,12 @@ import numpy as np
 
 from segaug.config import DataConfig
 from segaug.config.model import Format
-from segaug.data import Bands, Sample, list_images
+from segaug.data import Bands, ClassMap, Sample, list_images
 from segaug.data.opening import image_samples
 from segaug.errors import UserError
 from segaug.files import write_json
 from segaug.inference import coco
+from segaug.inference.areas import AreasFile
 from segaug.inference.formats import is_prediction, render, write_prediction
 from segaug.outputs import guard_outputs
 from segaug.threads import in_threads
@@ -30,10 +31,14 @@ class PredictionJob:
     def __init__(self, images: Path, out: Path, form: Format, data: DataConfig) -> None:
         self.form, self.out, self.bands = form, out, Bands.from_config(data)
         self.samples = image_samples(_find_images(images, out), self.bands)
-        if out.is_file() and not (form == Format.COCO and out.suffix == ".json"):
-            raise UserError(f"{out} is a file. Give a folder as --out.")
+        self.folder = images if images.is_dir() else images.parent
         inputs = [path for sample in self.samples for path in sample.images]
-        if form == Format.COCO:
+        if form == Format.AREAS:
+            self.areas = AreasFile(out, ClassMap.from_config(data), inputs)
+            self.out = self.areas.path
+        elif out.is_file() and not (form == Format.COCO and out.suffix == ".json"):
+            raise UserError(f"{out} is a file. Give a folder as --out.")
+        elif form == Format.COCO:
             self.out = out if out.suffix == ".json" else out / RESULTS_FILE
             lists = coco.coco_files(data, images)
             self.image_ids = coco.image_ids(self.samples, lists)
@@ -59,6 +64,11 @@ class PredictionJob:
             sample, image, labels = prediction
             if self.form == Format.COCO:
                 return sample, list(coco.encode(labels, classes, self.image_ids[sample.name]))
+            if self.form == Format.AREAS:
+                name = sample.image.relative_to(self.folder).as_posix()
+                return sample, self.areas.row(
+                    name + sample.name.removeprefix(sample.file_name), labels
+                )
             page = render(image, labels, classes, self.bands, self.form)
             if sample.page is not None:
                 return sample, page
@@ -68,6 +78,8 @@ class PredictionJob:
         encoded = in_threads(encode, predictions())
         if self.form == Format.COCO:
             write_json(self.out, [entry for _, entries in encoded for entry in entries])
+        if self.form == Format.AREAS:
+            self.areas.write(row for _, row in encoded)
         for source, stack in groupby(encoded, key=lambda done: done[0].image):
             samples, pages = zip(*stack, strict=True)
             if samples[0].page is not None and source not in unreadable:

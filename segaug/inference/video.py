@@ -10,8 +10,11 @@ from typing import TYPE_CHECKING
 import cv2
 import numpy as np
 
+from segaug.config import DataConfig
 from segaug.config.model import Format
+from segaug.data import ClassMap
 from segaug.errors import UserError
+from segaug.inference.areas import AreasFile
 from segaug.inference.formats import is_prediction, render, write_prediction
 from segaug.outputs import guard_outputs
 from segaug.threads import in_threads
@@ -28,9 +31,9 @@ def is_video(path: Path) -> bool:
 
 
 class VideoJob:
-    """A PNG for each frame in the folder `out` or, if `out` names an MP4 file, that video."""
+    """A PNG or a row of areas for each frame or, if `out` names an MP4 file, that video."""
 
-    def __init__(self, video: Path, out: Path, form: Format) -> None:
+    def __init__(self, video: Path, out: Path, form: Format, data: DataConfig) -> None:
         self.video, self.out, self.form = video, out, form
         self.writes_video = out.suffix.lower() in _SUFFIXES
         if self.writes_video and (form not in _PICTURES or out.suffix.lower() != ".mp4"):
@@ -38,9 +41,14 @@ class VideoJob:
                 "A video is lossy, so it can only show labels. Give an .mp4 file as --out with "
                 "--format overlay or color; or a folder, for a PNG of each frame."
             )
-        if form not in (*_PICTURES, Format.INDEX, Format.LABELIDS):
-            raise UserError(f"A video cannot give --format {form}. Choose index, color or overlay.")
-        if self.writes_video:
+        if form in (Format.COCO, Format.TIFF):
+            raise UserError(
+                f"A video cannot give --format {form}. Choose index, color, overlay or areas."
+            )
+        if form == Format.AREAS:
+            self.areas = AreasFile(out, ClassMap.from_config(data), [video])
+            self.out = self.areas.path
+        elif self.writes_video:
             guard_outputs([out], "--out", lambda _: False, [video])
         elif out.is_file():
             raise UserError(f"{out} is a file. Give a folder as --out.")
@@ -62,9 +70,12 @@ class VideoJob:
             path = self.out / f"{self.video.stem}_{numbered[0]:06}.png"
             write_prediction(path, [numbered[1]], self.video, classes)
 
-        written = (
-            self._encode(pictures) if self.writes_video else in_threads(write, enumerate(pictures))
-        )
+        if self.form == Format.AREAS:
+            written = self._count(labels for _, labels in labelled)
+        elif self.writes_video:
+            written = self._encode(pictures)
+        else:
+            written = in_threads(write, enumerate(pictures))
         for count, _ in enumerate(written, start=1):
             self.samples = range(count)
             progress()
@@ -77,6 +88,13 @@ class VideoJob:
             while found:
                 yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
                 found, frame = capture.read()
+
+    def _count(self, frames: Iterator[np.ndarray]) -> Iterator[None]:
+        rows = []
+        for number, labels in enumerate(frames):
+            rows.append(self.areas.row(f"{self.video.name}[{number}]", labels))
+            yield
+        self.areas.write(rows)
 
     def _encode(self, pictures: Iterator[np.ndarray]) -> Iterator[None]:
         self.out.parent.mkdir(parents=True, exist_ok=True)

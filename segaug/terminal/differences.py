@@ -2,21 +2,28 @@
 
 from typing import Any
 
-from rich import box
-from rich.table import Table
-from rich.text import Text
+from segaug.evaluation.bootstrap import what_was_resampled
+from segaug.evaluation.paired import FEWEST_GROUPS
+from segaug.formatting import counted, percent
+from segaug.terminal.console import console, say
+from segaug.terminal.tables import new_table
 
-from segaug.terminal.console import console
+_VERDICTS = {
+    "better": "{other} is better than {baseline}.",
+    "worse": "{other} is worse than {baseline}.",
+    "within noise": "Within noise: these images do not tell which run is better.",
+    "too few to tell": f"Too few to tell: a verdict takes {FEWEST_GROUPS} images or groups.",
+}
 
 
 def print_comparison(summary: dict[str, Any]) -> None:
     if not summary["variants"]:
         return
     baseline, *others = summary["variants"]
-    table = _table("variant", "mIoU", "difference", "95% interval", "time", "verdict")
+    table = new_table("variant", "mIoU", "difference", "95% interval", "time", "verdict")
     table.add_row(
         baseline["name"],
-        f"{100 * baseline['miou']:.2f}",
+        percent(baseline["miou"]),
         "",
         "",
         f"{baseline['seconds']:.0f} s",
@@ -25,16 +32,36 @@ def print_comparison(summary: dict[str, Any]) -> None:
     for variant in others:
         table.add_row(
             variant["name"],
-            f"{100 * variant['miou']:.2f}",
+            percent(variant["miou"]),
             _signed(variant["difference"]),
             " to ".join(map(_signed, variant["interval"] or [None])),
             f"{variant['seconds'] / max(baseline['seconds'], 1e-3):.2f}×",
             _verdict(variant),
         )
-    by_class = _table("class", *(variant["name"] for variant in others))
+    by_class = new_table("class", *(variant["name"] for variant in others))
     for name in others[0]["class_differences"] if others else ():
         by_class.add_row(name, *(_signed(v["class_differences"].get(name)) for v in others))
     console.print(*(["", by_class] if others else []), "", table)
+
+
+def print_paired(result: dict[str, Any]) -> None:
+    """Print what `paired_difference` gave for the two `runs`."""
+    baseline, other = result["runs"]
+    table = new_table("IoU", "baseline", "other", "difference")
+    for name, difference in result["class_differences"].items():
+        table.add_row(name, *(percent(it[name]) for it in result["iou"]), _signed(difference))
+    table.add_section()
+    table.add_row("mean", *map(percent, result["miou"]), _signed(result["difference"]))
+    say(f"Baseline: {baseline}\nOther:    {other}\n")
+    console.print(table, "")
+    images = len(result["images"])
+    say(f"mIoU {_signed(result['difference'])} on the same {counted(images, 'image')}")
+    if bounds := result["interval"]:
+        say(
+            f"95% interval of the difference: {' to '.join(map(_signed, bounds))}, "
+            f"by resampling {what_was_resampled(images, result['groups'])}"
+        )
+    say(_VERDICTS[result["verdict"]].format(baseline=baseline, other=other))
 
 
 def _verdict(variant: dict[str, Any]) -> str:
@@ -43,13 +70,6 @@ def _verdict(variant: dict[str, Any]) -> str:
     if variant["within_noise"]:
         return "within noise"
     return "better" if variant["difference"] > 0 else "worse"
-
-
-def _table(first: str, *others: str) -> Table:
-    table = Table(first, box=box.SIMPLE, show_edge=False)
-    for name in others:
-        table.add_column(Text(name), justify="right")
-    return table
 
 
 def _signed(value: float | None) -> str:

@@ -4,41 +4,67 @@ from typing import Any
 
 from rich import box
 from rich.table import Table
+from rich.text import Text
 
-from segaug.formatting import counted
+from segaug.evaluation.bootstrap import what_was_resampled
+from segaug.formatting import counted, percent
 from segaug.terminal.console import console
+
+# Each column's title, its key in the JSON, and the key of its mean.
+_CLASS_COLUMNS = [
+    ("IoU", "iou", "miou"),
+    ("iIoU", "class_iiou", "iiou"),
+    ("Dice", "dice", "mdice"),
+    ("precision", "precision", ""),
+    ("recall", "recall", ""),
+    ("area ratio", "area_ratio", ""),
+]
+_CATEGORY_COLUMNS = [
+    ("IoU", "category_iou", "category_miou"),
+    ("iIoU", "category_iiou", "category_miiou"),
+]
 
 
 def print_scores(metrics: dict[str, Any], weights: str | None = None) -> None:
     """Print what `Scores.to_json()` gave, and whether a run's `last` or `best` weights did."""
-    means = metrics["miou"], metrics.get("iiou")
-    _print_table("class", metrics["iou"], metrics.get("class_iiou"), means)
+    _print_measures("class", _CLASS_COLUMNS, metrics)
     if "category_iou" in metrics:
-        means = metrics["category_miou"], metrics.get("category_miiou")
-        _print_table("category", metrics["category_iou"], metrics.get("category_iiou"), means)
+        _print_measures("category", _CATEGORY_COLUMNS, metrics)
+    images = len(metrics["images"])
     console.print(
-        f"mIoU {_percent(metrics['miou'])}, pixel accuracy {_percent(metrics['pixel_accuracy'])}, "
-        f"on {counted(len(metrics['images']), 'image')}"
-        + (f", with the {weights} weights" if weights else "")
+        f"mIoU {percent(metrics['miou'])}, pixel accuracy {percent(metrics['pixel_accuracy'])}, "
+        f"on {counted(images, 'image')}" + (f", with the {weights} weights" if weights else "")
     )
+    if bounds := metrics.get("miou_interval"):
+        console.print(
+            f"95% interval of the mIoU: {percent(bounds[0])} to {percent(bounds[1])}, "
+            f"by resampling {what_was_resampled(images, metrics['groups'])}"
+        )
 
 
-def _print_table(
-    kind: str,
-    iou: dict[str, float | None],
-    iiou: dict[str, float | None] | None,
-    means: tuple[float | None, float | None],
+def new_table(first: str, *others: str) -> Table:
+    """A column of names, and columns of figures."""
+    table = Table(first, box=box.SIMPLE, show_edge=False)
+    table.columns[0].overflow = "fold"
+    for name in others:
+        table.add_column(Text(name), justify="right")
+    return table
+
+
+def _print_measures(
+    kind: str, columns: list[tuple[str, str, str]], metrics: dict[str, Any]
 ) -> None:
-    table = Table(box=box.SIMPLE, show_footer=True, show_edge=False)
-    table.add_column(kind, "mean")
-    table.add_column("IoU", _percent(means[0]), justify="right")
-    if iiou:
-        table.add_column("iIoU", _percent(means[1]), justify="right")
-    for name, value in iou.items():
-        weighted = [_percent(iiou[name])] if iiou and name in iiou else []
-        table.add_row(name, _percent(value), *weighted)
+    columns = [it for it in columns if it[1] in metrics]  # A stored run may lack the newer ones.
+    table = new_table(kind, *(title for title, *_ in columns))
+    for name in metrics[columns[0][1]]:
+        table.add_row(name, *(_cell(metrics[key], name, key) for _, key, _ in columns))
+    table.add_section()
+    table.add_row("mean", *(percent(metrics[mean]) if mean else "" for *_, mean in columns))
     console.print(table, "")
 
 
-def _percent(value: float | None) -> str:
-    return "-" if value is None else f"{100 * value:.2f}"
+def _cell(values: dict[str, float | None], name: str, key: str) -> str:
+    if name not in values:
+        return ""
+    value = values[name]
+    return f"{value:.2f}×" if key == "area_ratio" and value is not None else percent(value)

@@ -10,6 +10,7 @@ import pytest
 
 from segaug.config import to_yaml
 from segaug.data import check_dataset, open_dataset, reopen_dataset, save_record
+from segaug.data.fingerprints import image_fingerprints, label_fingerprints
 from segaug.errors import UserError
 from segaug.evaluation import data_for_run
 from segaug.run import HEADER, Run
@@ -85,15 +86,19 @@ def test_an_edited_manifest_is_a_change(folder, tmp_path):
         reopened(run)
 
 
-def test_a_fingerprint_follows_contents_alone(folder, new_folder):
+def test_fingerprints_follow_contents_alone(folder, new_folder):
+    def fingerprints(data):
+        samples = data.open().split("val")
+        return set(zip(image_fingerprints(samples), label_fingerprints(samples), strict=True))
+
     other = new_folder()
     for n in range(3):
         folder.scene(f"val/{n}", seed=n)
         other.scene(f"val/{9 - n}", seed=n)
-    before = folder.open().fingerprint("val")
-    assert other.open().fingerprint("val") == before
+    before = fingerprints(folder)
+    assert fingerprints(other) == before
     other.put("masks/val/9.png", np.eye(16, dtype=np.uint8))
-    assert other.open().fingerprint("val") != before
+    assert fingerprints(other) != before
 
 
 def test_a_run_among_its_own_data_is_no_data(folder):

@@ -11,7 +11,7 @@ from PIL import Image
 from segaug.config import DataConfig
 from segaug.data import open_dataset
 from segaug.errors import UserError
-from segaug.evaluation import score_predictions
+from segaug.evaluation import open_predictions
 
 TRAIN_IDS = np.array([label.trainId for label in official_labels if label.id >= 0], np.uint8)
 ABSENT = (16, 31)  # Tunnels and trains are in neither truth nor prediction.
@@ -51,7 +51,7 @@ def write_frames(root, seed=0, split="val", kind="gtFine"):
 
 def score(root, split="val", train_ids=False, **settings):
     dataset = open_dataset(DataConfig(root=root, **settings))
-    return score_predictions(root / "results", dataset, split, train_ids).to_json()
+    return open_predictions(root / "results", dataset, split, train_ids).score().to_json()
 
 
 def rewrite(path, change):

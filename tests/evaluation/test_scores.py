@@ -11,7 +11,7 @@ from segaug.config import DataConfig, EvalConfig, ModelConfig
 from segaug.data import ClassMap, open_dataset
 from segaug.data.synthetic import draw_dataset
 from segaug.errors import UserError
-from segaug.evaluation import Scores, evaluate_model, score_predictions
+from segaug.evaluation import Scores, evaluate_model, open_predictions
 from segaug.evaluation.counting import RunLengths
 from segaug.inference import Predictor
 from segaug.models import build_model
@@ -61,10 +61,10 @@ def test_indices_do_not_pass_for_mask_values(tmp_path):
         Image.fromarray(content).save(tmp_path / folder / "a.png")
     places = {"images": tmp_path / "images", "masks": tmp_path / "masks"}
     dataset = open_dataset(DataConfig(**places, classes={"a": 1, "b": 2, "c": 3}, ignore=0))
-    assert score_predictions(tmp_path / "values", dataset).miou == 1
-    assert score_predictions(tmp_path / "indices", dataset, train_ids=True).miou == 1
+    assert open_predictions(tmp_path / "values", dataset).score().miou == 1
+    assert open_predictions(tmp_path / "indices", dataset, train_ids=True).score().miou == 1
     with pytest.raises(UserError, match=r"a\.png holds class indices"):
-        score_predictions(tmp_path / "indices", dataset)
+        open_predictions(tmp_path / "indices", dataset).score()
 
 
 def predictor_and_data(root):

@@ -11,7 +11,7 @@ from segaug.config import DataConfig
 from segaug.config.model import Format
 from segaug.data import ClassMap
 from segaug.errors import UserError
-from segaug.evaluation import data_for_predictions, score_predictions
+from segaug.evaluation import predictions_for_data
 from segaug.inference.saving import PredictionJob
 
 VALUES = {"dark": [3], "bright": [700]}
@@ -43,7 +43,7 @@ def test_a_stack_gives_a_stack_that_can_be_scored(tmp_path, form, classes):
     expected = truth if truth.ndim == 3 else NOISE > 127
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "out/s.tif"), expected)
     data = DataConfig(images=tmp_path / "images", masks=tmp_path / "masks", classes=classes)
-    scores = score_predictions(tmp_path / "out", *data_for_predictions(tmp_path / "out", data))
+    scores = predictions_for_data(tmp_path / "out", data).score()
     assert (scores.miou, len(scores.images)) == (1, 4)
 
 

@@ -1,0 +1,52 @@
+"""How far an mIoU depends on which images happened to be scored: a percentile bootstrap."""
+
+import numpy as np
+
+from segaug.evaluation.per_image import ImageCounts
+from segaug.formatting import counted
+
+RESAMPLES = 2000
+# More groups are dealt at random into this many lots. Sums of independent groups vary as the groups
+# do, so the interval stays, and its time no longer grows with the images.
+MOST_LOTS = 1000
+CLASSES_AT_ONCE = 128
+
+
+def resampled_mious(counts: ImageCounts) -> np.ndarray:
+    """(RESAMPLES,) mIoUs of whole groups drawn with replacement; of images, if there is one group.
+
+    The draws depend on the names and groups alone, so two models' resamples are paired.
+    """
+    rng = np.random.default_rng(0)
+    groups = counts.groups if counts.group_count > 1 else np.arange(len(counts.names))
+    lot_of_group = rng.permutation(groups.max() + 1) % MOST_LOTS
+    lot, lots = lot_of_group[groups[counts.image]], lot_of_group.max() + 1
+    draws = rng.integers(lots, size=(RESAMPLES, lots)) + lots * np.arange(RESAMPLES)[:, None]
+    times_drawn = np.bincount(draws.ravel(), minlength=draws.size).reshape(-1, lots).astype(float)
+
+    column = (np.cumsum(np.bincount(counts.label) > 0) - 1)[counts.label]  # Skips absent classes.
+    width = column.max(initial=0) + 1
+    tables = [
+        np.bincount(lot * width + column, pixels, lots * width).reshape(lots, width)
+        for pixels in (counts.hits, counts.union)
+    ]
+    sums, present = np.zeros((2, RESAMPLES))
+    for start in range(0, width, CLASSES_AT_ONCE):
+        hits, union = (times_drawn @ it[:, start : start + CLASSES_AT_ONCE] for it in tables)
+        sums += (hits / union.clip(min=1)).sum(1)
+        present += np.count_nonzero(union, axis=1)
+    # A resample may hold nothing but ignored pixels.
+    return sums[present > 0] / present[present > 0]
+
+
+def interval(estimate: float, resampled: np.ndarray) -> list[float]:
+    """The middle 95%, widened to hold the estimate, from which rare classes can shift them all."""
+    ordered = np.sort(resampled)
+    tail = round(0.025 * len(ordered))
+    return [float(min(ordered[tail], estimate)), float(max(ordered[-1 - tail], estimate))]
+
+
+def what_was_resampled(images: int, groups: int) -> str:
+    if groups == 1 < images:
+        return "the images of one group, which tells nothing of other groups"
+    return counted(groups, "group" if groups < images else "image")
