@@ -12,9 +12,9 @@ from segaug.config import load_config
 from segaug.config.model import CUSTOM
 from segaug.data.in_memory import TorchData
 from segaug.errors import UserError
-from segaug.evaluation import data_for_run
+from segaug.evaluation import data_for_review, data_for_run
 from segaug.inference import Predictor, load
-from segaug.jobs import compare_runs, evaluate_run, train_and_report
+from segaug.jobs import compare_runs, evaluate_run, review_run, train_and_report
 from segaug.models.custom import CustomSegmenter
 from segaug.run import Run
 
@@ -70,6 +70,26 @@ def compare(
     first, second = (_request(run, data, None, settings) for run in (baseline, other))
     dataset, split = data_for_run(first.run, first.words, first.tensors, rival=second.run)
     return compare_runs([first.load(), second.load()], dataset, split)
+
+
+def review(
+    run: PathLike | Predictor,
+    *,
+    data: Any = None,
+    model: Any = None,
+    out: PathLike | None = None,
+    count: int = 20,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Rank a run's masks by how surely its model disputes them. Returns what `--json` writes.
+
+    The first `count` are drawn on the page `out`, by default `review.html` in the run's folder.
+    """
+    if count < 1:
+        raise UserError(f"count= is how many images to show. Give 1 or more, not {count}.")
+    request = _request(run, data, model, settings)
+    dataset, samples = data_for_review(request.run, request.words, request.tensors)
+    return review_run(request.load(), dataset, samples, Path(out) if out else None, count)
 
 
 class _Request(NamedTuple):

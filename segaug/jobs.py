@@ -3,24 +3,27 @@
 import copy
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from segaug import training
 from segaug.config import Config
-from segaug.data import Dataset
+from segaug.data import Dataset, Sample
 from segaug.data.in_memory import TorchData
 from segaug.errors import UserError
 from segaug.evaluation import Scores, evaluate_model
 from segaug.evaluation.paired import paired_difference
+from segaug.evaluation.review import find_disputes, summarise_review
 from segaug.formatting import some
 from segaug.inference import Predictor
+from segaug.outputs import guard_outputs
 from segaug.run import Run
 from segaug.terminal.console import progress, say
 from segaug.terminal.differences import print_paired
 from segaug.terminal.progress import Display
-from segaug.terminal.tables import print_scores
+from segaug.terminal.tables import print_disputes, print_scores
 
 
 def is_main_rank() -> bool:
@@ -70,6 +73,31 @@ def compare_runs(predictors: Sequence[Predictor], dataset: Dataset, split: str) 
     result = {"runs": runs} | paired_difference(*scores)
     say("\n".join([*dataset.notes, ""]))
     print_paired(result)
+    return result
+
+
+def review_run(
+    predictor: Predictor, dataset: Dataset, samples: Sequence[Sample], out: Path | None, count: int
+) -> dict[str, Any]:
+    """Rank the samples' masks, and draw the first `count` on the page `out`."""
+    from segaug.report.review import ReviewPage, is_review
+
+    assert predictor.run is not None
+    out = out or predictor.run.folder / "review.html"
+    if out.suffix.lower() != ".html":
+        raise UserError(f"{out} is not a page's name. Give --out one such as review.html.")
+    guard_outputs([out], "--out", is_review, dataset.files)
+    page, entries = ReviewPage(dataset, count), []
+    with progress("Reviewing", len(samples)) as advance:
+        for dispute in find_disputes(predictor, dataset, samples):
+            page.add(dispute)
+            entries.append(dispute.entry)
+            advance()
+    page.write(out, predictor.run.folder.resolve().name)
+    result = summarise_review(entries)
+    say("\n".join([*dataset.notes, ""]))
+    print_disputes(result["disputes"], count)
+    say(f"Review: {out}")
     return result
 
 

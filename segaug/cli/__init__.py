@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from segaug.cli import check, compare, predict, train
+from segaug.cli import check, compare, predict, review, train
 from segaug.errors import Stopped, UserError
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ for command in (
     predict.predict,
     predict.score,
     check.check,
+    review.review,
     compare.compare,
     predict.export,
 ):

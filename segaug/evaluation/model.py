@@ -29,11 +29,7 @@ def evaluate_model(
     """
     import torch.distributed as dist  # Not at the top: scoring saved predictions needs no torch.
 
-    if dataset.classes.names != predictor.classes.names:
-        raise UserError(
-            f"The model's classes are {predictor.classes.names!r:.200}, but the data's are "
-            f"{dataset.classes.names!r:.200}. Keep the run's names and their order in data.classes."
-        )
+    check_classes(predictor, dataset)
     truth = Truth(dataset, split)
     if not (dist.is_available() and dist.is_initialized()):
         return truth.checked(_score_share(predictor, truth, slice(None), progress))
@@ -53,6 +49,14 @@ def evaluate_model(
             raise share
         scores.merge(share)
     return truth.checked(scores)
+
+
+def check_classes(predictor: "Predictor", dataset: Dataset) -> None:
+    if dataset.classes.names != predictor.classes.names:
+        raise UserError(
+            f"The model's classes are {predictor.classes.names!r:.200}, but the data's are "
+            f"{dataset.classes.names!r:.200}. Keep the run's names and their order in data.classes."
+        )
 
 
 def _score_share(

@@ -31,9 +31,7 @@ class AreasFile:
 
     def row(self, image: str, labels: np.ndarray) -> str:
         """For an image's (H, W) labels."""
-        starts, lengths = run_lengths(flat := labels.ravel())
-        pixels = np.bincount(flat[starts], lengths, len(self.names)).astype(int)
-        return _line([spreadsheet_text(image), *pixels.tolist()])
+        return _line([spreadsheet_text(image), *class_areas(labels, len(self.names)).tolist()])
 
     def write(self, rows: Iterable[str]) -> None:
         text = self.header + "".join(rows)
@@ -50,3 +48,9 @@ class AreasFile:
 def _line(cells: Sequence[str | int]) -> str:
     csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC).writerow(cells)
     return text.getvalue()
+
+
+def class_areas(labels: np.ndarray, num_classes: int) -> np.ndarray:
+    """(C,) pixel counts for (H, W) labels, without the ignored ones."""
+    starts, lengths = run_lengths(flat := labels.ravel())
+    return np.bincount(flat[starts], lengths, num_classes)[:num_classes].astype(int)

@@ -104,12 +104,41 @@ class Predictor:
 
     def stream(self, images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """As `label`, one at a time. Neighbours of one size share a batch."""
-        for (height, width, _), alike in groupby(images, key=np.shape):
+        for batch in self._batches((image,) for image in images):
+            yield from self._label_batch(*batch)
+
+    def leads(
+        self, pairs: Iterable[tuple[np.ndarray, np.ndarray]]
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each image (H, W, K) with its labels (H, W): the prediction, and its lead (H, W).
+
+        That is its probability less the label's, or 0 where the label is ignored.
+        """
+        for batch in self._batches(pairs):
+            yield from zip(*self._lead_batch(*batch), strict=True)
+
+    def _batches(self, items: Iterable[tuple[np.ndarray, ...]]) -> Iterator[list[Tensor]]:
+        """Stack neighbours whose images, which come first in each item, are of one size."""
+        for (height, width, _), alike in groupby(items, key=lambda item: item[0].shape):
             scale = max(self.config.scales) * (self.size / max(height, width) if self.size else 1)
             pixels = height * width * max(scale**2, 1) * max(len(self.classes) / 32, 1)
             count = max(int(BATCH_PIXELS[self.device.type] / pixels), 1)
             while batch := list(islice(alike, count)):
-                yield from self._label_batch(self._to_device(batch))
+                yield [self._to_device(list(part)) for part in zip(*batch, strict=True)]
+
+    def _lead_batch(self, pixels: Tensor, labels: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        count = len(self.classes)
+        prediction, leads = torch.empty_like(labels), torch.zeros_like(labels, dtype=torch.float32)
+        with self._inferring():
+            for rows, band in self._bands(pixels):
+                logits, truth = band.unflatten(1, (-1, count)), labels[:, rows]
+                prediction[:, rows] = best = self._best_classes(band.clone())
+                # Few pixels are disputed, and only they need a softmax.
+                n, y, x = ((best != truth) & (truth < count)).nonzero(as_tuple=True)
+                probabilities = logits[y, n, :, x].softmax(1)
+                own = probabilities.gather(1, truth[n, y, x, None].long())[:, 0]
+                leads[n, rows.start + y, x] = probabilities.amax(1) - own
+        return prediction.cpu().numpy(), leads.cpu().numpy()
 
     def _label_batch(self, pixels: Tensor) -> np.ndarray:
         with self._inferring():
@@ -117,9 +146,13 @@ class Predictor:
                 pixels.shape[:3], dtype=getattr(torch, self.classes.dtype.name)
             )
             for rows, band in self._bands(pixels):
-                best = best_class(band.view(-1, len(self.classes), band.shape[2]))
-                labels[:, rows] = best.view(len(band), len(pixels), -1).transpose(0, 1)
+                labels[:, rows] = self._best_classes(band)
         return labels.cpu().numpy()
+
+    def _best_classes(self, band: Tensor) -> Tensor:
+        """(N, rows, W) for one of `_bands`, which it may overwrite."""
+        best = best_class(band.view(-1, len(self.classes), band.shape[2]))
+        return best.view(len(band), -1, band.shape[2]).transpose(0, 1)
 
     def _bands(self, pixels: Tensor) -> Iterator[tuple[slice, Tensor]]:
         """The logits (rows, N·C, W) of images (N, H, W, K), averaged over all views, top down."""

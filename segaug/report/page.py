@@ -1,10 +1,9 @@
-"""`report.html`: one file that needs no network and no script."""
+"""A finished run's `report.html`."""
 
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.colors import to_hex
 from torch import nn
 
@@ -12,12 +11,13 @@ from segaug.config import Config
 from segaug.data import ClassMap, colorize, reopen_dataset
 from segaug.data.in_memory import TorchData
 from segaug.errors import UserError
-from segaug.files import atomic_write
+from segaug.evaluation.bootstrap import what_was_resampled
 from segaug.inference import Predictor, load
 from segaug.report.curves import draw_curves
 from segaug.report.drawing import image_uri
-from segaug.report.gallery import View, best_and_worst, legend_of, plot_predictions, shrink
+from segaug.report.gallery import Gallery, legend_of, panels, plot_predictions, shrink
 from segaug.report.heatmaps import confusion_heatmap
+from segaug.report.html import write_page
 from segaug.report.training import first_batch, shift_heatmap
 from segaug.run import Run
 
@@ -25,6 +25,7 @@ MOST_BARS = 200
 MOST_CROPS = 8
 HEADLINES = {
     "miou": "mIoU",
+    "mdice": "mean Dice",
     "pixel_accuracy": "pixel accuracy",
     "category_miou": "category mIoU",
     "iiou": "instance IoU",
@@ -53,24 +54,17 @@ def write_report(
         else type(module).__name__,
         "headlines": {name: metrics[key] for key, name in HEADLINES.items() if key in metrics},
         "duration": timedelta(seconds=round(log[-1]["seconds"])) if log else None,
-        "image_count": len(metrics["images"]),
+        "metrics": metrics,
+        "resampled": metrics.get("miou_interval")
+        and what_was_resampled(len(metrics["images"]), metrics["groups"]),
         "curves": draw_curves(log),
         "iou": _bars(metrics["iou"], classes),
         "confusion": confusion and confusion_heatmap(confusion, classes.names),
         "settings": config.model_dump(exclude={"out": True, "data": {"classes"}}),
-        "pictures": _or_problem(_pictures, run, config, predictor, tensors, metrics["images"]),
+        "pictures": _or_problem(_pictures, run, config, predictor, tensors, metrics),
         "shifts": config.isda.is_on and _or_problem(shift_heatmap, run, config, predictor),
     }
-    templates = Environment(
-        loader=PackageLoader("segaug.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    with atomic_write(run.report_file) as file:
-        # A file's name may not be valid Unicode.
-        file.write(templates.get_template("report.html").render(content).encode(errors="replace"))
+    write_page(run.report_file, "report.html", content)
 
 
 def _or_problem(build: Callable[..., Any], *arguments: Any) -> Any:
@@ -98,34 +92,35 @@ def _pictures(
     config: Config,
     predictor: Predictor,
     tensors: TorchData | None,
-    scores: dict[str, float | None],
+    metrics: dict[str, Any],
 ) -> dict[str, Any]:
     dataset = tensors.open(config.data) if tensors else reopen_dataset(run, config.data)
     classes = predictor.classes
-    best, worst = best_and_worst(predictor, dataset, scores)
+    gallery = Gallery(predictor, dataset, metrics)
+    best, worst = gallery.best_and_worst()
     if not best:
         raise UserError("The validation images are no longer those that the run was scored on.")
-    plot_predictions(best[:2] + worst[:1], classes, run.pictures_file)
+    plot_predictions(best[:2] + worst[:1], metrics["images"], classes, run.pictures_file)
     images, labels = (
         [shrink(crop, 256) for crop in part[:MOST_CROPS]]
         for part in first_batch(config, dataset, predictor.device)
     )
-
-    def rows(views: list[View]) -> list[tuple]:
-        return [
-            (
-                view,
-                image_uri(view.image, photograph=True),
-                image_uri(colorize(view.truth, classes)),
-                image_uri(colorize(view.prediction, classes)),
-                image_uri(view.errors(classes), photograph=True),
-            )
-            for view in views
-        ]
-
     shown = [part for view in best + worst for part in (view.truth, view.prediction)]
     return {
-        "ends": {"Best": rows(best), "Worst": rows(worst)},
+        "ends": {
+            end: [(view, panels(view, classes, view.errors(classes))) for view in views]
+            for end, views in (("Worst", worst), ("Best", best))
+        },
+        "failures": [
+            (
+                classes.names[label],
+                view,
+                entry,
+                image_uri(view.image, photograph=True),
+                image_uri(view.errors(classes, label), photograph=True),
+            )
+            for label, view, entry in gallery.failures()
+        ],
         "legend": legend_of(shown, classes),
         "batch": [
             (image_uri(image, photograph=True), image_uri(colorize(mask, classes)))

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from segaug.evaluation.bootstrap import what_was_resampled
 from segaug.formatting import counted, percent
-from segaug.terminal.console import console
+from segaug.terminal.console import console, say
 
 # Each column's title, its key in the JSON, and the key of its mean.
 _CLASS_COLUMNS = [
@@ -40,6 +40,20 @@ def print_scores(metrics: dict[str, Any], weights: str | None = None) -> None:
             f"95% interval of the mIoU: {percent(bounds[0])} to {percent(bounds[1])}, "
             f"by resampling {what_was_resampled(images, metrics['groups'])}"
         )
+
+
+def print_disputes(ranked: list[dict[str, Any]], count: int) -> None:
+    """Print the first of a review's `disputes`."""
+    shown = [entry for entry in ranked[:count] if entry["score"]]
+    for place, entry in enumerate(shown, start=1):
+        # Lines, not a table, which would break long paths.
+        page = "" if entry["page"] is None else f"[{entry['page']}]"
+        say(
+            f"{place:3}. {entry['score']:.3f}  {entry['image']}{page}  "
+            f"labelled {entry['labelled']}, predicted {entry['predicted']}"
+        )
+    masks = counted(len(ranked), "mask")
+    say(f"The {len(shown)} most disputed of {masks}." if shown else f"No dispute in {masks}.")
 
 
 def new_table(first: str, *others: str) -> Table:

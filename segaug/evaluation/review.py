@@ -1,0 +1,89 @@
+"""Finding bad labels: where a model is sure that a mask is wrong."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import tee
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import cv2
+import numpy as np
+
+from segaug.data import Dataset, Sample
+from segaug.data.values import run_lengths
+from segaug.evaluation.model import check_classes
+from segaug.inference.areas import class_areas
+from segaug.threads import in_threads
+
+if TYPE_CHECKING:
+    from segaug.inference import Predictor
+
+SURE_LEAD = 0.5
+LEAD_POWER = 4  # A lead of 0.5 then counts a tenth as much as one of 0.9.
+RIM_WEIGHT = 0.1  # Any model and mask differ by a pixel along borders. Not 0, for thin classes.
+SMALLEST_SHARE = 0.002  # Added to each class's share of the image, so that specks stay small.
+
+
+class Dispute(NamedTuple):
+    """A labelled image, and what the model makes of it."""
+
+    sample: Sample
+    image: np.ndarray
+    labels: np.ndarray
+    prediction: np.ndarray
+    leads: np.ndarray
+    """(H, W): the predicted class's probability less the labelled one's."""
+    entry: dict[str, Any]
+    """As in the JSON."""
+
+
+def find_disputes(
+    predictor: "Predictor", dataset: Dataset, samples: Sequence[Sample]
+) -> Iterator[Dispute]:
+    check_classes(predictor, dataset)
+    pairs, copies = tee(in_threads(dataset.read, samples))
+    for sample, (image, labels), (prediction, leads) in zip(
+        samples, pairs, predictor.leads(copies), strict=True
+    ):
+        # Under data.size, one of the model's pixels is several of the image's.
+        rim = math.ceil(max(labels.shape) / predictor.size) if predictor.size else 1
+        entry = {"image": str(sample.image), "mask": str(sample.mask), "page": sample.page}
+        entry |= measure_dispute(labels, prediction, leads, dataset.classes.names, rim)
+        yield Dispute(sample, image, labels, prediction, leads, entry)
+
+
+def measure_dispute(
+    labels: np.ndarray, prediction: np.ndarray, leads: np.ndarray, names: list[str], rim: int = 1
+) -> dict[str, Any]:
+    """From three maps (H, W): a score to rank by, and the pair of classes that adds most to it.
+
+    A pixel counts by its lead, and by the root of the rarer class's share of the image. Without
+    that root, an erased lesion would rank below every slightly loose outline of a large object.
+    """
+    disputed = leads > 0
+    if not disputed.any():
+        return {"score": 0.0, "pixels": 0, "labelled": None, "predicted": None}
+    inner = cv2.erode(disputed.view(np.uint8), np.ones((2 * rim + 1,) * 2, np.uint8))
+    where = np.flatnonzero(disputed)
+    labelled, predicted, lead, is_inner = (
+        it.take(where) for it in (labels, prediction, leads, inner)
+    )
+    areas = np.maximum(*(class_areas(it, len(names)) for it in (labels, prediction)))
+    shares = np.minimum(areas[labelled], areas[predicted]) / labels.size + SMALLEST_SHARE
+    weights = lead**LEAD_POWER * np.where(is_inner, 1, RIM_WEIGHT) / np.sqrt(shares)
+
+    codes = labelled.astype(np.int32) * len(names) + predicted
+    starts, _ = run_lengths(codes)
+    pairs, pair_of_run = np.unique(codes[starts], return_inverse=True)
+    largest = pairs[np.bincount(pair_of_run, np.add.reduceat(weights, starts)).argmax()]
+    return {
+        "score": float(weights.sum() / labels.size),
+        "pixels": int(np.count_nonzero(lead >= SURE_LEAD)),
+        "labelled": names[largest // len(names)],
+        "predicted": names[largest % len(names)],
+    }
+
+
+def summarise_review(entries: list[dict[str, Any]]) -> dict[str, Any]:
+    """The most disputed first. A stack stands once in `images`, at its most disputed page."""
+    ranked = sorted(entries, key=lambda entry: -entry["score"])
+    return {"images": list(dict.fromkeys(entry["image"] for entry in ranked)), "disputes": ranked}
