@@ -1,5 +1,6 @@
 """No command replaces one of its inputs, a file of a run, or a file of the user's."""
 
+import csv
 import os
 import shutil
 from pathlib import Path
@@ -20,9 +21,13 @@ COMMANDS = {
     "score": "score data/masks data.root=data --json",
     "check": "check my.yaml --json",
     "sheet": "check my.yaml --sheet",
+    "review": "review finished data.root=data --json",
+    "compare": "compare finished finished data.root=data --json",
+    "areas": "predict finished data/images --format areas --out",
     "export": "export finished --out",
     "predict": "predict finished data/images --format coco --out",
 }
+SUFFIXES = {"export": "onnx", "areas": "csv"}
 VICTIMS = [
     "finished/model.safetensors",
     "finished/metrics.json",
@@ -57,7 +62,7 @@ def test_nothing_of_value_is_replaced(name, link):
     for index, victim in enumerate(VICTIMS):
         target = victim
         if link:
-            link(victim, target := f"link{index}.{'onnx' if name == 'export' else 'json'}")
+            link(victim, target := f"link{index}.{SUFFIXES.get(name, 'json')}")
         before = contents()
         if (name, link, victim) == ("score", os.link, "finished/metrics.json"):
             # These are scores, and no input here. Only the second name is given to the new ones.
@@ -74,9 +79,9 @@ def test_a_stopped_run_is_not_made_to_look_finished():
         command(COMMANDS["evaluate"], "stopped/metrics.json")
 
 
-@pytest.mark.parametrize("name", ["evaluate", "score", "check", "export"])
+@pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"sheet", "predict"}))
 def test_a_commands_own_earlier_output_is_replaced(name):
-    target = Path("finished/result.onnx" if name == "export" else "finished/result.json")
+    target = Path(f"finished/result.{SUFFIXES.get(name, 'json')}")
     command(COMMANDS[name], str(target))
     written = target.stat().st_ino
     command(COMMANDS[name], str(target))
@@ -98,6 +103,15 @@ def test_a_video_gives_the_labels_of_each_frame(frames):
         command("predict finished clip.avi --out out")
     written = [np.array(Image.open(path)) for path in sorted(Path("out").iterdir())]
     np.testing.assert_array_equal(written, segaug.load("finished").predict(frames))
+
+
+def test_a_video_gives_the_areas_of_each_frame(frames):
+    command("predict finished clip.avi --format areas --out out")
+    _, *rows = csv.reader(Path("out/areas.csv").read_text().splitlines())
+    assert rows == [
+        [f"clip.avi[{number}]", *(str(np.sum(labels == label)) for label in range(3))]
+        for number, labels in enumerate(segaug.load("finished").predict(frames))
+    ]
 
 
 def test_a_video_gives_a_video_but_never_over_one(frames):

@@ -108,6 +108,11 @@ def test_evaluate_prints_a_table_and_takes_settings(run, tmp_path):
     printed = command("evaluate", run)
     assert "traffic light" in printed
     assert f"mIoU {100 * plain['miou']:.2f}" in printed
+    assert f"{100 * plain['miou_interval'][0]:.2f} to" in printed
+    road = [f"{100 * plain[key]['road']:.2f}" for key in ("iou", "dice", "precision", "recall")]
+    assert ["road", *road, f"{plain['area_ratio']['road']:.2f}×"] in map(
+        str.split, printed.split("\n")
+    )
     settings = ["eval.scales=0.75,1", "eval.flip=true", "eval.window=48"]
     assert metrics_of(tmp_path, "evaluate", run, *settings)["confusion"] != plain["confusion"]
 
@@ -167,6 +172,16 @@ def test_predictions_of_the_held_out_images_score_as_those(form, tmp_path):
     command("predict", run, tmp_path / "held out", "--out", tmp_path / "out", "--format", form)
     settings = [f"data.root={data}", "data.classes=background,a,b"]
     assert metrics_of(tmp_path, "score", tmp_path / "out", *settings) == evaluated
+
+
+def test_a_manifests_groups_are_resampled_whole(tmp_path):
+    data = own_data(tmp_path, np.array([0, 1], np.uint8), ["val"], "abcde")
+    rows = [
+        f"images/val/{it}.png,masks/val/{it}.png,val,{'xxyy '[k]}" for k, it in enumerate("abcde")
+    ]
+    (data / "list.csv").write_text("\n".join(["image,mask,split,group", *rows]))
+    printed = command("score", data / "masks/val", f"data.manifest={data}/list.csv")
+    assert "by resampling 3 groups" in printed
 
 
 def test_coco_results_load_in_pycocotools(tmp_path):

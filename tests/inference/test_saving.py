@@ -1,5 +1,6 @@
 """What `predict` writes for stacks, GeoTIFFs and images in several files."""
 
+import csv
 import os
 
 import numpy as np
@@ -27,7 +28,9 @@ class LastBandIsBright:
 
 
 def predict(images, out, form=Format.TIFF, classes=VALUES, **data):
-    PredictionJob(images, out, form, DataConfig(**data)).run(LastBandIsBright(classes))
+    PredictionJob(images, out, form, DataConfig(classes=classes, **data)).run(
+        LastBandIsBright(classes)
+    )
 
 
 @pytest.mark.parametrize("form", [Format.INDEX, Format.TIFF])
@@ -79,3 +82,27 @@ def test_numbered_files_are_bands_only_if_they_add_up(tmp_path):
         written = sorted((tmp_path / f"{count}").iterdir())
         assert len(written) == files
         np.testing.assert_array_equal(np.array(Image.open(written[-1])) == 700, NOISE[1] > 127)
+
+
+@pytest.mark.parametrize(
+    ("names", "columns"),
+    [(["0", "image"], ["0", "image (class)"]), (["=1+1", '道,"路"'], ["'=1+1", '道,"路"'])],
+)
+def test_areas_are_pixel_counts_under_names_that_stay_text(tmp_path, names, columns):
+    (tmp_path / "in/deep").mkdir(parents=True)
+    Image.fromarray(NOISE[0]).save(tmp_path / "in/@SUM(1).png")
+    Image.fromarray(0 * NOISE[1]).save(tmp_path / "in/deep/0012.png")
+    tifffile.imwrite(tmp_path / "in/s.tif", NOISE[2:], photometric="minisblack")
+    out, classes = tmp_path / "new/areas.csv", {name: [9 - k] for k, name in enumerate(names)}
+    for _ in range(2):
+        predict(tmp_path / "in", out, Format.AREAS, classes)
+    header, *rows = csv.reader(out.read_text(encoding="utf-8-sig").splitlines())
+    assert header == ["image", *columns]
+    assert out.read_bytes().startswith(b'"image"') == "".join(names).isascii()
+    assert [row[0] for row in rows] == ["'@SUM(1).png", "deep/0012.png", "s.tif[0]", "s.tif[1]"]
+    bright = (NOISE > 127).sum((1, 2)) * [1, 0, 1, 1]
+    assert [[*map(int, row[1:])] for row in rows] == [[600 - it, it] for it in bright]
+
+    out.write_text('"image","grade"\n"a.png",3\n')
+    with pytest.raises(UserError, match="will not be replaced"):
+        predict(tmp_path / "in", out, Format.AREAS, classes)

@@ -7,6 +7,8 @@ from threading import Thread
 
 import pytest
 
+from segaug.api import review
+
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 FLAGS = [
     "--headless",
@@ -51,6 +53,13 @@ def test_the_report_asks_for_nothing_and_logs_nothing(run, request, tmp_path):
     dom, requests, console = browse(request.getfixturevalue(run).report_file, tmp_path)
     assert "&lt;b&gt;a&amp;b&lt;/b&gt;" in dom
     assert (requests, console) == (["/report.html"], [])
+
+
+def test_nor_does_the_review(plain_run, tmp_path):
+    review(plain_run.folder, out=tmp_path / "review.html")
+    dom, requests, console = browse(tmp_path / "review.html", tmp_path / "profile")
+    assert "a&amp;0.png" in dom
+    assert (requests, console) == (["/review.html"], [])
 
 
 def test_a_request_would_be_noticed(plain_run, tmp_path):

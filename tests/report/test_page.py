@@ -3,6 +3,7 @@ import io
 import json
 import shutil
 from html.parser import HTMLParser
+from pathlib import Path
 from xml.etree.ElementTree import TreeBuilder
 
 import numpy as np
@@ -66,8 +67,13 @@ def assert_printed(printed, values):
 def test_scores_are_those_of_the_run_and_names_stay_text(small_run):
     page, stored = Page(small_run), metrics(small_run)
     assert text(page.root.find(".//dd")) == f"{100 * stored['miou']:.2f}"
-    bars = {text(bar[0]): text(bar[2]) for bar in page.section("classes").iter("li")}
-    assert bars == {name: f"{100 * iou:.1f}" for name, iou in stored["iou"].items()}
+    rows = {text(row[0]): row for row in page.section("classes").findall(".//tr")[1:]}
+    assert rows.keys() == stored["iou"].keys()
+    for name, row in rows.items():
+        values = [stored[key][name] for key in ("iou", "dice", "precision", "recall")]
+        assert [*map(text, row[2:6])] == ["–" if it is None else f"{100 * it:.1f}" for it in values]
+        assert text(row[7]) == stored["worst"][name][0]["image"]
+    assert f"{100 * stored['miou_interval'][1]:.2f}" in text(page.root.find(".//p[@id='interval']"))
     names, shares = page.table("confusion")
     assert names[:3] == ["<b>a&b</b>", "$x_1$", "道路"]
     counts = np.array(stored["confusion"])
@@ -85,11 +91,11 @@ def test_the_table_is_the_formula_on_the_stored_statistics(small_run):
 
 
 def test_pictures_are_the_best_and_worst_images_with_their_predictions(small_run):
-    scores = metrics(small_run)["images"]
-    ranked = sorted(scores, key=scores.get)
+    scores, worst = metrics(small_run)["images"], list(metrics(small_run)["costs"])[:3]
+    ranked = sorted(scores.keys() - worst, key=scores.get, reverse=True)
     figures = Page(small_run).section("images").findall("figure")
     names = [text(figure.find("figcaption")).split()[-1] for figure in figures]
-    assert names == ranked[:-4:-1] + ranked[:3]
+    assert names == worst + ranked[:3]
 
     data, predictor = small_run.config().data.root / "val", segaug.load(small_run.folder, "cpu")
     _, truth, prediction, _ = map(pixels, figures[-1].iter("img"))
@@ -99,11 +105,33 @@ def test_pictures_are_the_best_and_worst_images_with_their_predictions(small_run
     assert Image.open(small_run.folder / "predictions.png").width > 900
 
 
-def test_errors_leave_out_ignored_pixels():
-    truth, prediction = np.array([[0, 1, 255]], np.uint8), np.zeros((1, 3), np.uint8)
-    view = gallery.View("a", 0.5, False, np.zeros((1, 3, 3), np.uint8), truth, prediction)
-    errors = view.errors(ClassMap({"a": [0], "b": [1]}))
-    assert (errors[0, :, 0] > errors[0, :, 1]).tolist() == [False, True, False]
+def test_each_class_shows_its_costliest_images_and_the_weakest_comes_first(small_run):
+    stored, figures = metrics(small_run), Page(small_run).section("failures").iter("figure")
+    shown = [(text(it.find("h3")), text(it.find("figcaption")).split()[-1]) for it in figures]
+    weakest = sorted(stored["iou"], key=stored["iou"].get)
+    assert shown == [(name, it["image"]) for name in weakest for it in stored["worst"][name][:2]]
+
+
+def test_errors_leave_out_ignored_pixels_and_tell_missed_from_false():
+    truth, prediction = np.uint8([[[0, 1, 255, 0]], [[0, 0, 0, 1]]])
+    view = gallery.View("a", False, np.zeros((1, 4, 3), np.uint8), truth, prediction)
+    classes, grey = ClassMap({"a": [0], "b": [1]}), (160, 160, 160)
+    assert [*map(tuple, view.errors(classes)[0])] == [grey, gallery.RED, grey, gallery.RED]
+    assert [*map(tuple, view.errors(classes, 0)[0])] == [
+        gallery.GREEN,
+        gallery.BLUE,
+        grey,
+        gallery.RED,
+    ]
+
+
+def test_metrics_of_a_released_version_are_printed_and_reported(tmp_path, capsys):
+    folder = shutil.copytree(Path(__file__).parents[1] / "fixtures/format-1", tmp_path / "old")
+    page = Page(segaug.train(out=folder / "finished", data=folder / "data").run)
+    assert "mIoU 82.67" in capsys.readouterr().out
+    assert [*map(text, page.section("classes").findall(".//tr")[1])] == ["ground", "", "91.8"]
+    captions = page.section("images").iter("figcaption")
+    assert [text(caption).split()[-1] for caption in captions] == ["08", "03", "07"]
 
 
 def test_the_batch_is_what_the_model_saw(small_run, tmp_path, monkeypatch):
@@ -137,14 +165,14 @@ def test_many_classes_show_the_largest_pairs():
 def test_thousands_of_classes_give_a_small_page(new_run, tmp_path):
     run = new_run(tmp_path, 3000, "train.steps=1", "isda.strength=auto", images=4)
     assert run.report_file.stat().st_size < 1 << 20
-    assert len(Page(run).section("classes").findall(".//li")) == 200
+    assert len(Page(run).section("classes").findall(".//tr")[1:]) == 200
     assert "stores no confusion matrix" in text(Page(run).section("confusion"))
 
 
 def test_large_images_are_fewer_and_cropped(small_run, monkeypatch):
     monkeypatch.setattr(gallery, "MOST_PIXELS", 32 * 48)
     predictor, dataset = segaug.load(small_run.folder, "cpu"), open_dataset(small_run.config().data)
-    (best,), (_,) = gallery.best_and_worst(predictor, dataset, metrics(small_run)["images"])
+    (best,), (_,) = gallery.Gallery(predictor, dataset, metrics(small_run)).best_and_worst()
     mask = np.array(Image.open(dataset.config.root / f"val/masks/{best.name}.png"))
     assert best.is_cropped
     assert (best.truth == mask[16:48, 24:72]).all()
