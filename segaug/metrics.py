@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from segaug.iou import overlap_and_union
+from segaug.ops.label_check import whole_numbers
 from segaug.ops.labels import as_indices, check_labels, ignored_label
 
 CPU_PIECE = 1 << 19
@@ -20,7 +21,11 @@ class ConfusionMatrix:
         self.matrix = torch.zeros(num_classes, num_classes, dtype=torch.int64)
 
     def update(self, prediction: Tensor, labels: Tensor) -> None:
-        """Count a batch: class indices of any integer type, both of one shape such as (N, H, W)."""
+        """Count a batch: class indices of one shape, such as (N, H, W) or (N, D, H, W).
+
+        They may be of any integer type, or boolean. With two classes, `labels` may be floats.
+        """
+        labels = whole_numbers(labels) if self.num_classes == 2 else labels
         prediction, labels = as_indices(prediction, "prediction"), as_indices(labels)
         if prediction.shape != labels.shape:
             raise ValueError(

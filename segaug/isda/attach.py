@@ -6,10 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-Classifier = nn.Conv2d | nn.Linear
+Classifier = nn.Conv2d | nn.Conv3d | nn.Linear
 
 # Where wrappers, smp, Hugging Face, torchvision and timm keep the part that gives the logits.
 HEAD_NAMES = ("_orig_mod", "module", "segmentation_head", "decode_head", "classifier", "head", "fc")
+NOT_LOGITS = (
+    "The loss was given probabilities, and it needs logits. Remove the softmax or sigmoid after "
+    "the classifier: for an smp model, set activation=None."
+)
 
 
 def find_classifier(model: nn.Module, name: str | None = None) -> Classifier:
@@ -24,7 +28,8 @@ def find_classifier(model: nn.Module, name: str | None = None) -> Classifier:
     problem = "It is unclear which layer" if name is None else f"No layer named {name!r}"
     raise ValueError(
         f"{problem} is the classifier of this {type(model).__name__}. Pass classifier=, the "
-        f"nn.Conv2d or nn.Linear that gives the logits. Candidates: {', '.join(names) or 'none'}."
+        "nn.Conv2d, nn.Conv3d or nn.Linear that gives the logits, or use ISDALoss.from_logits. "
+        f"Candidates: {', '.join(names) or 'none'}."
     )
 
 
@@ -97,10 +102,7 @@ class FeatureTap:
         if logits.min() < 0 or logits.max() > 1:
             self.has_seen_logits = True
         elif output.min() < 0 or output.max() > 1 or logits.min() > output.max():
-            raise ValueError(
-                "The loss was given probabilities, and it needs logits. Remove the softmax or "
-                "sigmoid after the classifier: for an smp model, set activation=None."
-            )
+            raise ValueError(NOT_LOGITS)
 
     def clear(self) -> None:
         self.calls = ()

@@ -5,8 +5,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from segaug.isda.loss import ISDALoss
+from segaug.ops import mean_of
 from segaug.ops.labels import check_labels, class_indices
-from segaug.ops.loss import as_maps, mean_of, upsample
+from segaug.ops.shapes import per_class, upsample
 
 NOISE_AT_ONCE = 1 << 22
 
@@ -20,16 +21,18 @@ def explicit_loss(
 ) -> Tensor:
     """Mean cross-entropy over `samples` features per pixel, drawn from `N(feature, λ Σ_y)`.
 
-    Takes logits (N, C, h, w) with labels (N, H, W), or (N, C) with (N,). It uses the criterion's
-    statistics, λ and class weights as they stand, and changes nothing. To train on it, call
-    `criterion.observe(logits, labels, features)` first.
+    Takes logits (N, C, ...) and hard labels (N, ...), as the criterion does. It uses the
+    criterion's statistics, λ, class weights and label smoothing as they stand, and changes
+    nothing. To train on it, call `criterion.observe(logits, labels, features)` first.
     """
     if samples < 1:
         raise ValueError(f"samples must be at least 1, not {samples}.")
-    logits, labels = as_maps(logits, labels)
+    source = criterion.feature_source("explicit_loss")
+    logits, labels = criterion.checked(logits, labels, hard=True)
     check_labels(labels, criterion.num_classes, criterion.ignore_index)
-    criterion.statistics.follow(logits.device, logits.dtype)
-    z = upsample(logits, labels.shape[1:], criterion.align_corners).movedim(1, -1).flatten(0, 2)
+    z = upsample(per_class(logits), labels.shape[1:], criterion.align_corners)
+    z = z.movedim(1, -1).flatten(0, -2)
+    weight = None if criterion.weight is None else criterion.weight.to(z.dtype)
     labels = class_indices(labels, criterion.num_classes, criterion.ignore_index).flatten()
     strengths = criterion.class_strengths()
     loss, total = z[:0].sum(), z.new_zeros(())
@@ -37,22 +40,27 @@ def explicit_loss(
     with torch.autocast(z.device.type, enabled=False):
         for y in labels[labels < criterion.num_classes].unique().tolist():
             pixels = z[labels == y]
-            spread = _spread(criterion.classifier.weight, criterion.statistics.covariance[y])
+            spread = _spread(source.weight(), criterion.statistics.covariance[y])
             spread = (strengths[y].clamp(min=1e-30).sqrt() * spread).to(z.dtype)
-            weight = 1.0 if criterion.weight is None else float(criterion.weight[y])
             at_once = max(NOISE_AT_ONCE // (len(pixels) * max(spread.shape)), 1)
             for done in range(0, samples, at_once):
                 shape = (min(at_once, samples - done), len(pixels), len(spread))
                 noise = torch.randn(shape, generator=generator, device=z.device, dtype=z.dtype)
-                log_p = F.log_softmax(pixels + noise @ spread, dim=2)
-                loss = loss - weight * log_p[..., y].sum() / samples
-            total += weight * len(pixels)
-    return mean_of(loss, total)
+                drawn = (pixels + noise @ spread).flatten(0, 1)
+                loss = loss + F.cross_entropy(
+                    drawn,
+                    labels.new_full((len(drawn),), y),
+                    weight,
+                    reduction="sum",
+                    label_smoothing=criterion.label_smoothing,
+                )
+            total += len(pixels) * (1 if weight is None else weight[y])
+    return mean_of(loss / samples, total)
 
 
 def _spread(weight: Tensor, covariance: Tensor) -> Tensor:
     """The map (A, C) from standard noise to the logits of feature noise with this covariance."""
-    weight = weight.flatten(1).T.double()
+    weight = weight.T.double()
     if covariance.ndim == 1:
         return covariance.double().sqrt()[:, None] * weight
     # Unlike a Cholesky factor, this root exists for singular covariances too.

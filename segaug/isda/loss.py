@@ -1,25 +1,26 @@
 """The ISDA loss: cross-entropy of logits shifted by one C×C table."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.utils.hooks import RemovableHandle
 
-from segaug.isda.attach import Classifier, FeatureTap, find_classifier
-from segaug.isda.pixels import labelled_rows
+from segaug.isda.attach import Classifier, find_classifier
+from segaug.isda.sampling import Sampler
 from segaug.isda.soft import consistency_bound, soft_label_sums
+from segaug.isda.sources import FeatureSource, LogitSource
 from segaug.isda.statistics import ClassStatistics
 from segaug.isda.strength import Strength
-from segaug.isda.table import margin_variances, pair_variances
+from segaug.isda.table import pair_variances
 from segaug.ops import Backend, loss_sums, mean_of
 from segaug.ops.eager import eager
 from segaug.ops.label_check import check_without_waiting
 from segaug.ops.labels import are_soft, class_indices, ignored_label, present_classes
-from segaug.ops.loss import as_maps, class_weights, upsample
+from segaug.ops.loss import checked_smoothing, class_weights
 from segaug.ops.ranks import mean_over_ranks, world_size
+from segaug.ops.shapes import hard_labels, per_class, upsample
 
 # Up to this many numbers, every class's row is computed rather than asking which are needed.
 # The limit is higher on a GPU, where asking makes the host wait.
@@ -29,6 +30,8 @@ ALL = slice(None)
 
 class ISDALoss(nn.Module):
     """Trains as if each feature of class y were drawn endlessly from `N(feature, λ Σ_y)`.
+
+    `from_logits` builds it without a model, and `attach` finds the classifier and its features.
 
     Args:
         classifier: The layer that turns features into logits. It is read, not owned.
@@ -42,11 +45,15 @@ class ISDALoss(nn.Module):
         ignore_index: The label that counts for nothing. By default 255; −100 if 255 is a class.
         weight: (C,) class weights, as in `F.cross_entropy`.
         margin: The largest mean shift under `auto`, in logits.
+        label_smoothing: From 0 to 1, as in `F.cross_entropy` of the shifted logits.
+        update_every: One call in so many feeds the statistics. By default a sixth of `memory`,
+            from 1 to 8; without `memory`, 1.
+        max_pixels: Above so many pixels, a sample of half as many feeds them. None takes all.
     """
 
     def __init__(
         self,
-        classifier: Classifier,
+        classifier: Classifier | LogitSource,
         total_steps: int,
         strength: float | Literal["auto"] = "auto",
         covariance: Literal["full", "diagonal"] = "full",
@@ -57,27 +64,43 @@ class ISDALoss(nn.Module):
         weight: Tensor | Sequence[float] | None = None,
         margin: float = 2.5,
         backend: Backend = "auto",
+        label_smoothing: float = 0.0,
+        update_every: int | None = None,
+        max_pixels: int | None = 32_768,
     ) -> None:
         super().__init__()
-        if not isinstance(classifier, Classifier) or getattr(classifier, "groups", 1) != 1:
-            raise ValueError(
-                "classifier must be an nn.Linear or an nn.Conv2d with one group, not "
-                f"{type(classifier).__name__}. ISDALoss.attach(model, ...) finds it for you."
-            )
-        classes, width = classifier.weight.flatten(1).shape
-        if classes < 2:
-            raise ValueError("The classifier needs an output per class: two for a binary task.")
-        ignore_index = ignored_label(ignore_index, classes)
-        self._classifier = (classifier,)  # The tuple keeps its parameters out of this module.
-        self._tap: FeatureTap | None = None
-        self._hook: RemovableHandle | None = None
-        self.num_classes, self.ignore_index = classes, ignore_index
+        source = classifier if isinstance(classifier, LogitSource) else FeatureSource(classifier)
+        classes, ignore_index = source.classes, ignored_label(ignore_index, source.classes)
+        self.source, self.num_classes, self.ignore_index = source, classes, ignore_index
         self.align_corners, self.backend = align_corners, backend
         self.weight = None if weight is None else class_weights(weight, classes)
+        self.label_smoothing = checked_smoothing(label_smoothing)
         self.strength = Strength(strength, margin, balance, total_steps)
-        self.statistics = ClassStatistics(classes, width, covariance, memory, ignore_index)
+        self.statistics = ClassStatistics(classes, source.width, covariance, memory, ignore_index)
+        self.sampler = Sampler(update_every, max_pixels, memory)
         self.step = 0
         self._latest: tuple[Tensor | slice, Tensor | float] = ALL, 0.0
+
+    @classmethod
+    def from_logits(
+        cls,
+        num_classes: int,
+        total_steps: int,
+        strength: float | Literal["auto"] = "auto",
+        **settings: Any,
+    ) -> Self:
+        """A loss that needs no model: call it as `(logits, labels)`, like `nn.CrossEntropyLoss`.
+
+        `num_classes` is 1 for a binary model with one logit. The table is that of a full
+        covariance, and no gradient passes through it. Calls under `no_grad` are validation.
+        """
+        if settings.pop("covariance", "full") != "full":
+            raise ValueError(
+                "from_logits always gives the table of a full covariance, in C×C numbers. Leave "
+                "covariance out, or use ISDALoss.attach."
+            )
+        # Of each margin, only its own variance is needed.
+        return cls(LogitSource(num_classes), total_steps, strength, "diagonal", **settings)
 
     @classmethod
     def attach(
@@ -94,66 +117,67 @@ class ISDALoss(nn.Module):
         if classifier is None or isinstance(classifier, str):
             classifier = find_classifier(model, classifier)
         criterion = cls(classifier, total_steps, **settings)
-        criterion._tap = FeatureTap()
-        criterion._hook = classifier.register_forward_hook(criterion._tap)
+        criterion.feature_source("attach").attach()
         return criterion
 
     def detach(self) -> None:
-        if self._hook is not None:
-            self._hook.remove()
-        self._tap = self._hook = None
+        if isinstance(self.source, FeatureSource):
+            self.source.detach()
 
     @property
     def classifier(self) -> Classifier:
-        return self._classifier[0]
+        """The logit form has no such attribute."""
+        return cast(FeatureSource, self.source).classifier
 
     @eager
     def forward(self, logits: Tensor, labels: Tensor, features: Tensor | None = None) -> Tensor:
         """Update the statistics and return the loss; in validation, plain cross-entropy.
 
-        Takes logits (N, C, h, w), labels (N, H, W) and features (N, A, h, w); or logits (N, C),
-        labels (N,) or soft labels (N, C), and features (N, A). Smaller logits are upsampled.
+        Takes logits (N, C, h, w), labels (N, H, W) and features (N, A, h, w), each with one more
+        axis for volumes; or logits (N, C), labels (N,) or soft labels (N, C), and features (N, A).
+        Smaller logits are upsampled. One logit takes float or boolean masks too.
         """
-        trains = self._observe_if_training(logits, labels, features)
-        return self._loss(logits, labels, trains)
+        logits, labels = self.checked(logits, labels)
+        return self._loss(logits, labels, self._observe_if_training(logits, labels, features))
 
     @eager
     def shift(self, logits: Tensor, labels: Tensor, features: Tensor | None = None) -> Tensor:
         """One training call that returns `z + T[y]` at the labels' size, for any other loss."""
-        maps, label_maps = as_maps(logits, labels)
-        self._check(label_maps)
-        trains = self._observe_if_training(logits, labels, features)
-        shifted = upsample(maps, label_maps.shape[1:], self.align_corners)
-        if trains and (table := self._table_for(label_maps)) is not None:
-            indices = class_indices(label_maps, self.num_classes, self.ignore_index)
+        maps, labels = self.checked(logits, labels, hard=True)
+        check_without_waiting(labels, self.num_classes, self.ignore_index)
+        trains = self._observe_if_training(maps, labels, features)
+        shifted = upsample(maps, labels.shape[1:], self.align_corners)
+        if trains and (table := self._table_for(labels)) is not None:
+            table = table.diff() if maps.shape[1] == 1 else table
+            indices = class_indices(labels, self.num_classes, self.ignore_index)
             # Ignored pixels take an added row of zeros.
-            shifted = shifted + F.embedding(indices, F.pad(table, (0, 0, 0, 1))).movedim(3, 1)
-        return shifted if logits.ndim == 4 else shifted[0, :, :, 0].T
+            shifted = shifted + F.embedding(indices, F.pad(table, (0, 0, 0, 1))).movedim(-1, 1)
+        return shifted if maps.ndim == logits.ndim else shifted[:, 0]
 
     @eager
     def observe(self, logits: Tensor, labels: Tensor, features: Tensor | None = None) -> None:
-        """The first half of a training call: merge the batch into the statistics, and advance λ."""
-        if self.training and features is not None:
-            self._follow(logits)
-            self._merge(logits, labels, features)
+        """The first half of a training call: feed the statistics, and advance λ."""
+        logits, labels = self.checked(logits, labels)
+        if self.training and (features is not None or isinstance(self.source, LogitSource)):
+            self._observe(logits, labels, features)
         else:
             self._observe_if_training(logits, labels, None)
 
     @eager
     def bound(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The second half: the loss under the statistics as they stand. It changes no state."""
-        self._follow(logits)
-        return self._loss(logits, labels, self.training)
+        return self._loss(*self.checked(logits, labels), self.training)
 
     @eager
     def consistency(self, logits: Tensor, mask: Tensor | None = None) -> Tensor:
         """The bound on `KL(prediction ‖ augmented prediction)` for unlabelled pixels, averaged.
 
-        Takes logits (N, C, h, w) or (N, C), and optionally a boolean mask (N, h, w) or (N,) of the
-        pixels that count. It changes no state.
+        Takes logits (N, C, ...), and optionally a boolean mask (N, ...) of the pixels that count.
+        It changes no state.
         """
+        source = self.feature_source("consistency")
         self._follow(logits)
-        rows = logits.movedim(1, -1).flatten(0, -2)
+        rows = per_class(logits).movedim(1, -1).flatten(0, -2)
         if self.strength.level(self.step) == 0 or len(rows) == 0:
             return rows.float().sum() * 0
 
@@ -161,8 +185,10 @@ class ISDALoss(nn.Module):
             classes: Tensor | slice = ALL
             if self.num_classes**3 > ALL_ROWS_UP_TO.get(logits.device.type, 0):
                 classes, predicted = predicted.unique(return_inverse=True)
-            variances = pair_variances(self._weight(), self.statistics.covariance[classes])
-            return (variances * self._variances_and_halves(classes)[1][..., None])[predicted]
+            halves = self._variances_and_halves(classes)[1]
+            weight = source.weight(self.strength.trains_classifier).to(halves.dtype)
+            variances = pair_variances(weight, self.statistics.covariance[classes])
+            return (variances * halves[..., None])[predicted]
 
         with torch.autocast(logits.device.type, enabled=False):
             bound = consistency_bound(rows, None if mask is None else mask.flatten(), shifts_of)
@@ -182,41 +208,52 @@ class ISDALoss(nn.Module):
         """The shifts `T[y, j]` now: (C, C), or the rows (K, C) of some `classes` y."""
         return torch.mul(*self._variances_and_halves(classes))
 
-    def _validates(self, logits: Tensor, features: Tensor | None) -> bool:
-        """`model.eval()` does not reach the loss, so the loss looks at the model itself."""
-        if not self.training:
-            return True
-        if logits.requires_grad and torch.is_grad_enabled():
-            return False
-        # Logits for which the attached model has not run come from a copy, such as its EMA.
-        are_foreign = features is None and self._tap is not None and self._tap.used
-        return are_foreign or not self.classifier.training
+    def feature_source(self, needed_by: str) -> FeatureSource:
+        if not isinstance(self.source, FeatureSource):
+            raise ValueError(
+                f"{needed_by} needs the features' covariance, which from_logits does not keep. "
+                "Build the loss with ISDALoss.attach(model, total_steps)."
+            )
+        return self.source
+
+    def checked(self, logits: Tensor, labels: Tensor, hard: bool = False) -> tuple[Tensor, Tensor]:
+        """Logits (N, C, ...) with integer labels (N, ...) or, unless `hard`, soft labels (N, C)."""
+        if self.num_classes == 2 and logits.ndim in (1, 3) and logits.shape == labels.shape:
+            logits = logits[:, None]  # One logit, squeezed as for `BCEWithLogitsLoss`.
+        self._follow(logits)
+        is_soft = not hard and are_soft(logits, labels)
+        return logits, labels if is_soft else hard_labels(logits, labels)
+
+    def _follow(self, logits: Tensor) -> None:
+        self.source.check(logits)
+        self.statistics.follow(logits.device, logits.dtype)
+        if self.weight is not None:
+            self.weight = self.weight.to(logits.device)
 
     def _observe_if_training(self, logits: Tensor, labels: Tensor, features: Tensor | None) -> bool:
-        self._follow(logits)
-        if self._validates(logits, features):
-            if self._tap is not None and not self.training:
-                self._tap.clear()
-            return False
-        if features is None:
-            if self._tap is None:
-                raise ValueError("Pass features, or build the loss with ISDALoss.attach(model).")
-            features = self._tap.features_of(logits)
-        self._merge(logits, labels, features)
-        return True
+        trains = self.training and not self.source.validates(logits, features)
+        if trains:
+            self._observe(logits, labels, features)
+        elif not self.training and isinstance(self.source, FeatureSource) and self.source.tap:
+            self.source.tap.clear()
+        return trains
 
-    def _merge(self, logits: Tensor, labels: Tensor, features: Tensor) -> None:
-        if not (logits.is_cuda or are_soft(logits, labels)):
-            self._check(as_maps(logits, labels)[1])  # Before any state changes.
-        self.statistics.update(*labelled_rows(self.classifier, logits, labels, features, self.step))
+    def _observe(self, logits: Tensor, labels: Tensor, features: Tensor | None) -> None:
+        inputs = self.source.inputs(logits, features)
+        if calls := self.sampler.calls_at(self.step):
+            if not (logits.is_cuda or labels.is_floating_point()):
+                # The loss checks too, but only after a faulty batch has been merged.
+                check_without_waiting(labels, self.num_classes, self.ignore_index)
+            rows = self.source.rows(inputs.detach(), labels, self.sampler, self.step)
+            self.statistics.update(*rows, calls)
         self.step += 1
 
     def _loss(self, logits: Tensor, labels: Tensor, trains: bool) -> Tensor:
         table = self._table_for(labels) if trains else None
-        if are_soft(logits, labels):
-            loss, weight = soft_label_sums(logits, labels, table, self.weight)
+        if labels.is_floating_point():
+            loss, weight = soft_label_sums(logits, labels, table, self.weight, self.label_smoothing)
         else:
-            settings = self.ignore_index, self.align_corners, self.backend
+            settings = self.ignore_index, self.align_corners, self.backend, self.label_smoothing
             loss, weight = loss_sums(logits, labels, table, self.weight, *settings)
         if trains and world_size() > 1:
             # DDP averages gradients, so each rank divides by its even share of the whole weight.
@@ -229,7 +266,7 @@ class ISDALoss(nn.Module):
             return None
         count = self.num_classes
         classes: Tensor | slice = ALL
-        if count * self.statistics.mean.numel() > ALL_ROWS_UP_TO.get(labels.device.type, 0):
+        if count * self.source.row_cost > ALL_ROWS_UP_TO.get(labels.device.type, 0):
             classes = present_classes(labels, count, self.ignore_index)
         variances, halves = self._variances_and_halves(classes)
         self._latest = classes, halves.detach()[:, 0]
@@ -238,36 +275,14 @@ class ISDALoss(nn.Module):
         return variances.new_zeros(count, count).index_copy(0, classes, variances * halves)
 
     def _variances_and_halves(self, classes: Tensor | slice) -> tuple[Tensor, Tensor]:
-        weight, statistics = self._weight(), self.statistics
-        with torch.autocast(weight.device.type, enabled=False):
-            variances = margin_variances(weight, statistics.covariance, classes)
-            bias = self.classifier.bias
-            bias = None if bias is None else bias.detach().to(weight.dtype)
-            centres = F.linear(statistics.mean, weight.detach(), bias)
-            return variances, self.strength.halves(
+        statistics, strength = self.statistics, self.strength
+        with torch.autocast(statistics.mean.device.type, enabled=False):
+            variances, centres = self.source.moments(
+                statistics, classes, strength.trains_classifier
+            )
+            return variances, strength.halves(
                 self.step, variances, classes, statistics.seen, centres
             )
-
-    def _weight(self) -> Tensor:
-        weight = self.classifier.weight
-        weight = weight if self.strength.trains_classifier else weight.detach()
-        self.statistics.follow(weight.device, weight.dtype)
-        return weight.flatten(1).to(self.statistics.mean.dtype)
-
-    def _check(self, labels: Tensor) -> None:
-        check_without_waiting(labels, self.num_classes, self.ignore_index)
-
-    def _follow(self, logits: Tensor) -> None:
-        if logits.ndim < 2 or logits.shape[1] != self.num_classes:
-            raise ValueError(
-                f"logits {tuple(logits.shape)} do not have the classifier's {self.num_classes} "
-                "classes on axis 1. Pass that layer's output, or name another classifier."
-            )
-        if self._tap is not None:
-            self._tap.refuse_probabilities(logits)
-        self.statistics.follow(logits.device, logits.dtype)
-        if self.weight is not None:
-            self.weight = self.weight.to(logits.device)
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor(self.step)

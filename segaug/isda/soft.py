@@ -22,15 +22,26 @@ def log_expected_odds(logits: Tensor, shifts: Tensor) -> Tensor:
 
 
 def soft_label_sums(
-    logits: Tensor, labels: Tensor, table: Tensor | None, weight: Tensor | None
+    logits: Tensor, labels: Tensor, table: Tensor | None, weight: Tensor | None, smoothing: float
 ) -> tuple[Tensor, Tensor]:
-    """The summed loss and weight of logits (N, C) under soft labels (N, C)."""
+    """The summed loss and weight of logits (N, C) under soft labels (N, C).
+
+    Each class k adds, in proportion to its label, the loss that the hard label k would give.
+    """
     dtype = torch.promote_types(logits.dtype, torch.float32)
-    bounds = -logits.to(dtype).log_softmax(1)
+    logits, labels = logits.to(dtype), labels.to(dtype)
+    weight = logits.new_ones(logits.shape[1]) if weight is None else weight.to(dtype)
+    bounds = -logits.log_softmax(1)
     if table is not None:
         bounds = bounds + log_expected_odds(logits, table).to(dtype)
-    weights = labels.to(dtype) if weight is None else labels * weight.to(dtype)
-    return (weights * bounds).sum(), weights.detach().sum()
+    losses = weight * bounds
+    if smoothing:
+        # Under the label k, the loss of the target j is `bounds[k] + z_k − z_j − table[k, j]`.
+        spread = (bounds + logits) * weight.mean() - (logits * weight).mean(1, keepdim=True)
+        if table is not None:
+            spread = spread - (table.to(dtype) * weight).mean(1)
+        losses = losses.lerp(spread, smoothing)
+    return (labels * losses).sum(), (labels.detach() * weight).sum()
 
 
 def consistency_bound(

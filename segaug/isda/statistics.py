@@ -60,21 +60,24 @@ class ClassStatistics(nn.Module):
                 self.covariance = self.covariance.to(device, dtype)
 
     @torch.no_grad()
-    def update(self, features: Tensor, labels: Tensor, weights: Tensor) -> None:
-        """Merge in features (P, A) with labels (P,) and weights (P,).
+    def update(self, features: Tensor, labels: Tensor, weights: Tensor, calls: int = 1) -> None:
+        """Merge in features (P, A) with labels (P,) and weights (P,), standing for some `calls`.
 
         Rows are skipped if their label is ignored or no class, or their features are not finite.
         """
+        faded = 0 if self.memory is None else 1 - (1 - 1 / self.memory) ** calls
+        # A tensor, since a CUDA graph would keep a number as it was at the capture.
+        inputs = features, labels, weights * calls, self.count.new_full((), faded)
         with torch.autocast(features.device.type, enabled=False):
             if replay.can_replay(features) and world_size() == 1 and self._graph_works():
-                self._replay(self._merge, features, labels, weights)
+                self._replay(self._merge, *inputs)
             else:
-                self._merge(features, labels, weights)
+                self._merge(*inputs)
 
     def _graph_works(self) -> bool:
         return _graph_works(self.mean.device, self.mean.dtype, self.diagonal)
 
-    def _merge(self, features: Tensor, labels: Tensor, weights: Tensor) -> None:
+    def _merge(self, features: Tensor, labels: Tensor, weights: Tensor, faded: Tensor) -> None:
         # All state changes in place, as a CUDA graph needs.
         classes, dtype = len(self.count), self.mean.dtype
         labels = class_indices(labels, classes, self.ignore_index)
@@ -94,9 +97,7 @@ class ClassStatistics(nn.Module):
         new_count, tiny = sums[:, -1], torch.finfo(torch.float32).tiny
         new_mean = (sums[:, :-1] / new_count.clamp(min=tiny)[:, None]).to(dtype)
 
-        if self.memory is not None:
-            # A batch without labels is no step in time.
-            self.count *= 1 - new_count.any().double() / self.memory
+        self.count *= 1 - new_count.any() * faded  # A batch without labels is no step in time.
         self.count += new_count
         self.seen += new_count
         total = self.count.clamp(min=tiny)
@@ -155,7 +156,8 @@ def _graph_works(device: torch.device, dtype: torch.dtype, diagonal: bool) -> bo
         statistics = ClassStatistics(3, 4, "diagonal" if diagonal else "full", 5, ignore_index=3)
         statistics.follow(device, dtype)
         for batch in 4 * fixed_noise(replay.CALLS_BEFORE_CAPTURE + 3, 40, 6, device=device):
-            inputs = batch[:, :4].contiguous(), batch[:, 4].long(), batch[:, 5].contiguous()
+            rows, faded = batch[:, :4].contiguous(), batch[0, 0].double() / 4
+            inputs = rows, batch[:, 4].long(), batch[:, 5].contiguous(), faded
             if with_graph:
                 statistics._replay(statistics._merge, *inputs)
             else:

@@ -1,8 +1,11 @@
 """The random choices of a mix, and the operations that carry them out."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import reduce
+from itertools import chain
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -32,11 +35,11 @@ class Rng(NamedTuple):
 @dataclass
 class Draw:
     partners: Tensor  # (N,)
-    regions: Tensor | None  # (N, H, W): the pixels that come from the partner.
+    regions: Tensor | None  # (N, H, W) or (N, D, H, W): the pixels that come from the partner.
     shares: Tensor | None  # (N,): the partner's share of the image.
 
     def paste(self, batch: Tensor) -> Tensor:
-        """Fill each region of `batch`, (N, H, W) or (N, K, H, W), from the partner."""
+        """Fill each region of `batch`, masks or images, from the partner."""
         pasted = batch[self.partners]
         # Writing over the copy saves an allocation and keeps the batch's memory format.
         out = None if batch.requires_grad else pasted
@@ -56,34 +59,34 @@ class Draw:
 
     def _regions_for(self, batch: Tensor) -> Tensor:
         assert self.regions is not None
-        return self.regions if batch.ndim == 3 else self.regions[:, None]
+        return self.regions if batch.ndim == self.regions.ndim else self.regions[:, None]
 
 
 class Boxes(Draw):
     """Boxes that, before they are clipped, leave the share `kept` (N,) of each image.
 
-    `centres` (N, 2) are (row, column), as shares of the height and the width. A CPU fills the
-    boxes one by one, which touches no other pixel.
+    `centres` (N, axes) are shares of the `sizes`: (H, W), or (D, H, W) for cuboids. A CPU fills
+    the boxes one by one, which touches no other pixel.
     """
 
-    def __init__(
-        self, partners: Tensor, kept: Tensor, centres: Tensor, height: int, width: int
-    ) -> None:
-        side = (1 - kept).sqrt()
-        self.edges: list[Tensor] = []
-        for centre, size in zip(centres.T, (height, width), strict=True):
-            length = (side * size).round()
+    def __init__(self, partners: Tensor, kept: Tensor, centres: Tensor, *sizes: int) -> None:
+        self.sizes = sizes
+        self.edges: list[tuple[Tensor, Tensor]] = []
+        # An axis of one pixel cannot be cut, so the others make up the box's share.
+        side = (1 - kept) ** (1 / max(sum(size > 1 for size in sizes), 1))
+        for centre, size in zip(centres.T, sizes, strict=True):
+            length = (side * size).round() if size > 1 else side.ceil()
             first = (centre * size - length / 2).round()
-            self.edges += first.clamp(min=0), (first + length).clamp(max=size)
-        top, bottom, left, right = self.edges
-        super().__init__(partners, None, (bottom - top) * (right - left) / (height * width))
+            self.edges.append((first.clamp(min=0), (first + length).clamp(max=size)))
+        pixels = reduce(torch.mul, (stop - first for first, stop in self.edges))
+        super().__init__(partners, None, pixels / math.prod(sizes))
 
     def paste(self, batch: Tensor) -> Tensor:
         if _needs_mask(batch):
             return super().paste(batch)
         pasted = batch.clone()
         for image, partner, box in self._boxes():
-            pasted[image, ..., *box] = batch[partner, ..., *box]
+            pasted[image, *box] = batch[partner, *box]
         return pasted
 
     def blank(self, batch: Tensor, value: int) -> Tensor:
@@ -91,21 +94,25 @@ class Boxes(Draw):
             return super().blank(batch, value)
         blanked = batch.clone()
         for image, _, box in self._boxes():
-            blanked[image, ..., *box] = value
+            blanked[image, *box] = value
         return blanked
 
-    def _boxes(self) -> Iterator[tuple[int, int, tuple[slice, slice]]]:
-        rows = torch.stack([self.partners, *self.edges], 1).long().tolist()
-        for image, (partner, top, bottom, left, right) in enumerate(rows):
-            if top < bottom and left < right:
-                yield image, partner, (slice(top, bottom), slice(left, right))
+    def _boxes(self) -> Iterator[tuple[int, int, tuple[Any, ...]]]:
+        rows = torch.stack([self.partners, *chain(*self.edges)], 1).long().tolist()
+        for image, (partner, *edges) in enumerate(rows):
+            box = tuple(map(slice, edges[::2], edges[1::2]))
+            if all(side.start < side.stop for side in box):
+                yield image, partner, (..., *box)
 
     def _regions_for(self, batch: Tensor) -> Tensor:
         if self.regions is None:
-            top, bottom, left, right = (edge[:, None, None] for edge in self.edges)
-            y, x = (torch.arange(size, device=top.device) for size in batch.shape[-2:])
-            rows, columns = (top <= y[:, None]) & (y[:, None] < bottom), (left <= x) & (x < right)
-            self.regions = rows & columns
+            within = []
+            for axis, (size, (first, stop)) in enumerate(zip(self.sizes, self.edges, strict=True)):
+                places = torch.arange(size, device=first.device)
+                shape = [size if other == axis else 1 for other in range(len(self.sizes))]
+                inside = (first[:, None] <= places) & (places < stop[:, None])
+                within.append(inside.view(-1, *shape))
+            self.regions = reduce(torch.logical_and, within)
         return super()._regions_for(batch)
 
 

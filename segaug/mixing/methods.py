@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from segaug.mixing.draws import Boxes, Draw, Rng
-from segaug.ops.label_check import check_without_waiting
+from segaug.ops.label_check import check_without_waiting, whole_numbers
 from segaug.ops.labels import as_indices, check_labels, class_indices, ignored_label
 
 
@@ -45,14 +45,16 @@ class Mixer(ABC):
     ) -> tuple[Tensor, Tensor]:
         """Mix images (N, K, H, W) with masks (N, H, W); the inputs stay as they are.
 
+        Volumes are (N, K, D, H, W) with masks (N, D, H, W). Masks may have a channel axis.
         Labels (N,) or (N, C) come back as soft labels (N, C), by the area really pasted.
         """
         is_mask = labels.ndim > 2
-        sizes_differ = is_mask and labels.shape[-2:] != images.shape[2:]
-        if images.ndim != 4 or labels.shape[:1] != images.shape[:1] or sizes_differ:
+        sizes_differ = is_mask and images.shape[2:] not in (labels.shape[1:], labels.shape[2:])
+        if images.ndim not in (4, 5) or labels.shape[:1] != images.shape[:1] or sizes_differ:
             raise ValueError(
                 f"images {tuple(images.shape)} and labels {tuple(labels.shape)} do not fit: give "
-                "(N, K, H, W) with masks (N, H, W) or with labels (N,)."
+                "(N, K, H, W) with masks (N, H, W), (N, K, D, H, W) with masks (N, D, H, W), or "
+                "either with labels (N,)."
             )
         labels = labels if is_mask else self._soft(labels)
         if self.p == 0 or len(images) < self.smallest_batch:
@@ -89,7 +91,7 @@ class CutMix(Mixer):
         self, images: Tensor, labels: Tensor, partners: Tensor, mixed: Tensor, rng: Rng
     ) -> Draw:
         kept = rng.beta(self.alpha, len(images)).where(mixed, 1)
-        return Boxes(partners, kept, rng.uniform(len(images), 2), *images.shape[2:])
+        return Boxes(partners, kept, rng.uniform(len(images), images.ndim - 2), *images.shape[2:])
 
 
 class Cutout(CutMix):
@@ -99,6 +101,8 @@ class Cutout(CutMix):
 
     def apply(self, images: Tensor, labels: Tensor, draw: Draw) -> tuple[Tensor, Tensor]:
         if labels.ndim > 2:
+            if labels.dtype == torch.bool:  # It has no value to spare for ignored pixels.
+                labels = as_indices(labels)
             is_wide = labels.element_size() > 1 and not labels.is_floating_point()
             if is_wide and self.ignore_index is None and self.num_classes is None:
                 # Where 255 is a class, the box would be labelled with it.
@@ -118,10 +122,11 @@ class ClassMix(Mixer):
     ) -> Draw:
         if labels.ndim < 3:
             raise ValueError("ClassMix needs masks (N, H, W). Use CutMix for one label per image.")
-        donors = as_indices(labels)[partners].flatten(1)
+        labels = as_indices(whole_numbers(labels))
+        donors = labels[partners].flatten(1)
         classes = self.num_classes or self._count_classes(donors)
         ignored = ignored_label(self.ignore_index, classes)
-        check_without_waiting(as_indices(labels), classes, ignored)
+        check_without_waiting(labels, classes, ignored)
         # One more column collects the ignored pixels, and is never chosen.
         columns = class_indices(donors, classes, ignored)
         present = torch.zeros(len(donors), classes + 1, dtype=torch.bool, device=donors.device)
@@ -150,7 +155,7 @@ class Mixup(Mixer):
         if labels.ndim < 3:
             return Draw(partners, None, shares)
         lots = rng.uniform(len(images), *images.shape[2:])
-        return Draw(partners, lots < shares[:, None, None], shares)
+        return Draw(partners, lots < shares.view(-1, *[1] * (lots.ndim - 1)), shares)
 
     def apply(self, images: Tensor, labels: Tensor, draw: Draw) -> tuple[Tensor, Tensor]:
         return draw.blend(images), _mix_labels(labels, draw)

@@ -28,9 +28,9 @@ def choose_backend(backend: Backend, problem: Problem) -> Callable[[Problem], Su
         return _run_kernel
     if backend == "auto" and _suits_kernel(logits):
         resizes = logits.shape[2:] != problem.labels.shape[1:]
-        extras = problem.table is not None, problem.weight is not None
+        extras = problem.table is not None, problem.weight is not None, problem.label_smoothing > 0
         gradients = problem.with_gradients, problem.with_table_gradient
-        if _kernel_works(logits.device, logits.shape[1], resizes, *extras, *gradients):
+        if _kernel_works(logits.device, problem.classes, resizes, *extras, *gradients):
             return _run_kernel
     return torch_backend.compute
 
@@ -65,6 +65,7 @@ def _kernel_works(
     resizes: bool,
     with_table: bool,
     with_weight: bool,
+    with_smoothing: bool,
     with_gradients: bool,
     with_table_gradient: bool,
 ) -> bool:
@@ -80,6 +81,7 @@ def _kernel_works(
         ignore_index=-1,
         align_corners=False,
         with_gradients=with_gradients,
+        label_smoothing=0.3 * with_smoothing,
     )
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
         return agrees(

@@ -25,7 +25,8 @@ def as_indices(labels: Tensor, name: str = "labels") -> Tensor:
 
 def are_soft(logits: Tensor, labels: Tensor) -> bool:
     """Whether `labels` are distributions (N, C) over the classes of `logits` (N, C)."""
-    return labels.is_floating_point() and logits.ndim == 2 and labels.shape == logits.shape
+    fits = logits.ndim == 2 and labels.shape == logits.shape and logits.shape[1] > 1
+    return fits and labels.is_floating_point()
 
 
 def is_ignored(labels: Tensor, ignore_index: int | None) -> Tensor:
@@ -45,7 +46,7 @@ def class_indices(labels: Tensor, num_classes: int, ignore_index: int) -> Tensor
 
 def present_classes(labels: Tensor, num_classes: int, ignore_index: int) -> Tensor:
     """The classes (K,) in hard labels or soft ones (N, C). On a GPU this waits for the device."""
-    if labels.is_floating_point() and labels.shape[1:] == (num_classes,):
+    if labels.is_floating_point():
         return labels.sum(0).nonzero()[:, 0]
     pixels = class_indices(labels, num_classes, ignore_index).flatten().bincount()
     return pixels[:num_classes].nonzero()[:, 0]
@@ -68,10 +69,10 @@ def check_labels(
 
 
 def stray_label_error(
-    value: int, num_classes: int, ignore_index: int | None, name: str = "labels"
+    value: float, num_classes: int, ignore_index: int | None, name: str = "labels"
 ) -> ValueError:
     ignored = "" if ignore_index is None else f" and {ignore_index} is ignored"
     return ValueError(
-        f"Found the value {value} in {name}, but the classes are 0 to {num_classes - 1}{ignored}. "
-        "Correct the value, the number of classes or ignore_index."
+        f"Found the value {value:.0f} in {name}, but the classes are 0 to {num_classes - 1}"
+        f"{ignored}. Correct the value, the number of classes or ignore_index."
     )

@@ -4,15 +4,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from segaug.ops.backends import Backend, choose_backend
 from segaug.ops.eager import eager
 from segaug.ops.label_check import report_stray
-from segaug.ops.labels import as_indices, ignored_label
+from segaug.ops.labels import ignored_label
 from segaug.ops.problem import Problem, Sums
+from segaug.ops.shapes import as_images, class_count, hard_labels
+from segaug.ops.shapes import upsample as upsample
 
 
 def cross_entropy(
@@ -22,21 +23,25 @@ def cross_entropy(
     align_corners: bool = False,
     weight: Tensor | Sequence[float] | None = None,
     backend: Backend = "auto",
+    label_smoothing: float = 0.0,
 ) -> Tensor:
     """`F.cross_entropy(F.interpolate(logits, mode="bilinear"), labels)` in one pass.
 
     Args:
-        logits: (N, C, h, w) or (N, C).
-        labels: (N, H, W) or (N,), of any integer type.
+        logits: (N, C, h, w), (N, C, d, h, w) or (N, C). One logit z stands for the two (0, z).
+        labels: (N, H, W), (N, D, H, W) or (N,), with or without a channel axis, of any integer
+            type. For one logit they may be floats.
         ignore_index: The label that counts for nothing. By default 255; −100 if 255 is a class.
         weight: (C,) class weights.
         backend: `auto` is the Triton kernel on CUDA, unless torch must be deterministic.
+        label_smoothing: From 0 to 1, as in `F.cross_entropy`.
 
     Returns:
         The weighted mean over counted pixels, in float32 or better; 0 if none counts.
     """
     ignore_index = ignored_label(ignore_index, logits.shape[1] if logits.ndim > 1 else 0)
-    return mean_of(*loss_sums(logits, labels, None, weight, ignore_index, align_corners, backend))
+    settings = ignore_index, align_corners, backend, checked_smoothing(label_smoothing)
+    return mean_of(*loss_sums(logits, labels, None, weight, *settings))
 
 
 def mean_of(loss: Tensor, weight: Tensor) -> Tensor:
@@ -52,25 +57,28 @@ def loss_sums(
     ignore_index: int,
     align_corners: bool,
     backend: Backend,
+    label_smoothing: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
     """The summed loss of `upsample(logits) + table[labels]`, and the summed weight."""
-    logits, labels = as_maps(logits, labels)
+    labels = hard_labels(logits, labels)
     if weight is not None:
-        weight = class_weights(weight, logits.shape[1]).to(logits.device, non_blocking=True)
+        weight = class_weights(weight, class_count(logits.shape[1]))
+        weight = weight.to(logits.device, non_blocking=True)
     if labels.numel() == 0:
         return logits.float().sum() * 0, torch.zeros((), device=logits.device)
+    logits, labels = as_images(logits, labels, align_corners)
     learns = logits.requires_grad or (table is not None and table.requires_grad)
     with_gradients = learns and torch.is_grad_enabled()
-    problem = Problem(logits, labels, table, weight, ignore_index, align_corners, with_gradients)
+    problem = Problem(
+        logits, labels, table, weight, ignore_index, align_corners, with_gradients, label_smoothing
+    )
     return _FusedLoss.apply(logits, table, problem, choose_backend(backend, problem))
 
 
-def upsample(logits: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
-    """Full-size logits in float32 or better, for the callers that cannot do without them."""
-    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-    if logits.shape[2:] == tuple(size):
-        return logits
-    return F.interpolate(logits, size, mode="bilinear", align_corners=align_corners)
+def checked_smoothing(label_smoothing: float) -> float:
+    if not 0 <= label_smoothing <= 1:
+        raise ValueError(f"label_smoothing must be between 0 and 1, not {label_smoothing}.")
+    return float(label_smoothing)
 
 
 def class_weights(weight: Tensor | Sequence[float], classes: int) -> Tensor:
@@ -80,25 +88,6 @@ def class_weights(weight: Tensor | Sequence[float], classes: int) -> Tensor:
             f"weight has shape {tuple(weight.shape)}; give one per class, ({classes},)."
         )
     return weight if weight.is_floating_point() else weight.float()
-
-
-def as_maps(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Logits (N, C, h, w) and labels (N, H, W); plain vectors become one image, one pixel wide."""
-    labels = as_indices(labels)
-    if logits.ndim == labels.ndim == 4 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    if (logits.ndim, labels.ndim) not in ((4, 3), (2, 1)) or len(logits) != len(labels):
-        raise ValueError(
-            f"logits {tuple(logits.shape)} and labels {tuple(labels.shape)} do not fit: "
-            "give (N, C, h, w) with (N, H, W), or (N, C) with (N,)."
-        )
-    if labels.device != logits.device:
-        raise ValueError(
-            f"labels are on {labels.device}; move them to the logits' {logits.device}."
-        )
-    if logits.ndim == 2:
-        return logits.T[None, :, :, None], labels[None, :, None]
-    return logits, labels
 
 
 class _FusedLoss(torch.autograd.Function):
@@ -114,11 +103,13 @@ class _FusedLoss(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         with torch.autocast(logits.device.type, enabled=False):
             sums = compute(problem)
-        report_stray(sums.stray, logits.shape[1], problem.ignore_index)
+        report_stray(sums.stray, problem.classes, problem.ignore_index)
         ctx.save_for_backward(sums.logits_gradient, sums.table_gradient)
         ctx.mark_non_differentiable(sums.weight)
         ctx.set_materialize_grads(False)
-        return sums.loss.masked_fill(sums.stray.bool(), torch.nan), sums.weight
+        if logits.is_cuda:  # The error may come only from a later call.
+            return sums.loss.masked_fill(sums.stray.bool(), torch.nan), sums.weight
+        return sums.loss, sums.weight
 
     @staticmethod
     @once_differentiable

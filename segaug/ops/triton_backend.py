@@ -15,6 +15,7 @@ import triton.language as tl
 
 from segaug.ops.bilinear import cells
 from segaug.ops.problem import Problem, Sums
+from segaug.ops.shapes import per_class
 
 LOGITS_PER_PROGRAM = {True: 256, False: 512}  # With and without resizing.
 WARPS = 2
@@ -24,7 +25,7 @@ TABLE_COPIES_BYTES = 1 << 21  # Programs spread their atomic adds over copies of
 
 @triton.jit
 def fused_cross_entropy(  # type: ignore[no-untyped-def]
-    logits, labels, table, weight,
+    logits, labels, table, weight, spread, own_share,
     row_starts, row_shares, column_starts, column_shares,
     sums, stray, logits_gradient, table_gradient,
     strides, source_shape, target_shape, ignore_index, table_copies,
@@ -64,6 +65,10 @@ def fused_cross_entropy(  # type: ignore[no-untyped-def]
         usual = tl.load(labels, has_pixels, 0).to(tl.int32)
         usual = tl.minimum(tl.maximum(usual, 0), CLASSES - 1)
 
+    if spread is not None:  # Label smoothing; see `tile_losses.py`.
+        spread_targets = tl.load(spread + tl.zeros_like(x) + lane, lane < CLASSES, 0)
+        spread_mass = tl.sum(spread_targets, 1, keep_dims=True)
+
     rows, columns = 1, 1
     if RESIZE:
         rows = tl.minimum(tl.max(row_stop - first_row), ROWS)
@@ -99,12 +104,17 @@ def fused_cross_entropy(  # type: ignore[no-untyped-def]
             odds = tl.exp(z)
             total = tl.sum(odds, 1, keep_dims=True)
             is_true = counted & (lane == label)
-            losses += tl.where(is_true, pixel_weight * (tl.log(total) - z), 0)
-            true_weight = tl.where(is_true, pixel_weight, 0)
-            weights += true_weight
+            targets = tl.where(is_true, pixel_weight, 0)
+            weights += targets
+            mass, is_target = pixel_weight, is_true
+            if spread is not None:
+                targets = own_share * targets + tl.where(counted, spread_targets, 0)
+                mass = own_share * pixel_weight + tl.where(counted, spread_mass, 0)
+                is_target = counted & (lane < CLASSES)
+            losses += tl.where(is_target, targets * (tl.log(total) - z), 0)
 
             if GRADIENTS:
-                d_pixel = odds * tl.fdiv(pixel_weight, total) - true_weight
+                d_pixel = odds * tl.fdiv(mass, total) - targets
                 d_row += d_pixel
                 if RESIZE:
                     d_right += beside * d_pixel
@@ -137,7 +147,7 @@ def fused_cross_entropy(  # type: ignore[no-untyped-def]
 
 
 def compute(problem: Problem) -> Sums:
-    logits, table, device = problem.logits, problem.table, problem.logits.device
+    logits, table, device = per_class(problem.logits), problem.table, problem.logits.device
     (batch, classes, h, w), (_, height, width) = logits.shape, problem.labels.shape
     lanes = triton.next_power_of_2(classes)
     resize = (h, w) != (height, width)
@@ -172,6 +182,7 @@ def compute(problem: Problem) -> Sums:
         fused_cross_entropy[grid](
             logits, problem.labels.contiguous(), table,
             None if problem.weight is None else problem.weight.float().contiguous(),
+            problem.spread(torch.float32), 1 - problem.label_smoothing,
             rows.starts, rows.shares, columns.starts, columns.shares,
             sums, stray, gradient, table_gradient,
             logits.stride(), (batch, h, w), (height, width),
@@ -183,4 +194,4 @@ def compute(problem: Problem) -> Sums:
     loss, weight = sums.sum(0)
     if table_gradient is not None:
         table_gradient = table_gradient.sum(0)[:, :classes]
-    return Sums(loss, weight, stray[0], gradient, table_gradient)
+    return Sums(loss, weight, stray[0], gradient[:, -problem.logits.shape[1] :], table_gradient)

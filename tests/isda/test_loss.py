@@ -293,7 +293,9 @@ def test_a_stray_label_leaves_the_state_alone():
     [
         (nn.Conv2d(512, 150, 3), {}, r'11\.9 GiB.*covariance="diagonal"'),
         (nn.ReLU(), {}, "must be an nn.Linear"),
-        (nn.Linear(3, 1), {}, "two for a binary task"),
+        (nn.Linear(3, 2), {"label_smoothing": 2}, "between 0 and 1"),
+        (nn.Linear(3, 2), {"update_every": 0}, "update_every must be"),
+        (nn.Linear(3, 2), {"max_pixels": 0.5}, "max_pixels must be"),
         (nn.Linear(3, 2), {"covariance": "diag"}, '"full" or "diagonal"'),
         (nn.Linear(3, 2), {"memory": 0}, "memory must be"),
     ],
