@@ -12,6 +12,9 @@ from torch import Tensor
 
 LONGEST_INTERVAL = 8
 UPDATES_PER_MEMORY = 6
+# Wide features cost more, but the table reads only C of their directions, and so needs no more
+# pixels. Once calls are left out, their pixels are limited to so many numbers, or to the floor.
+MAX_NUMBERS, PIXELS_FLOOR = 1 << 21, 4096
 SOFT_LABEL_CLASSES = 4  # A soft label counts for this many of its likeliest classes.
 GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
@@ -50,18 +53,21 @@ class Sampler:
         every = 1
         if labels.ndim > 1:
             shape = values.shape[: labels.ndim]
-            every = self._stride(shape)
+            every = self._stride(shape, values.shape[labels.ndim :].numel(), step)
             places, label_places = _places(shape, labels.shape, every, step % every, labels.device)
             values = values.flatten(0, labels.ndim - 1) if every == 1 else values[places]
             labels = labels.reshape(-1)[label_places]
         weights = torch.full(labels.shape, float(every), device=labels.device)
         return values.flatten(1), labels, weights
 
-    def _stride(self, shape: torch.Size) -> int:
-        if self.max_pixels is None or shape.numel() <= self.max_pixels:
+    def _stride(self, shape: torch.Size, width: int, step: int) -> int:
+        limit = self.max_pixels
+        if limit is not None and self.calls_at(step) > 1:
+            limit = min(limit, max(MAX_NUMBERS // width, PIXELS_FLOOR))
+        if limit is None or shape.numel() <= limit:
             return 1
         # Half the limit, since picking a pixel out costs more than taking it with all the others.
-        every = math.ceil(2 * shape.numel() / self.max_pixels)
+        every = math.ceil(2 * shape.numel() / limit)
         while math.gcd(every, shape[-1]) > 1:  # Or the same columns come up in every row.
             every += 1
         return every

@@ -1,9 +1,11 @@
 """Forward and backward in float32, beside `F.interpolate` plus `F.cross_entropy`.
 
 Unless a row says otherwise: features 512×97×97, labels 769², 19 classes, and a batch of 2 on a CPU
-or 8 on a GPU. ISDA has a full covariance, and its rows include the classifier on both sides.
+or 8 on a GPU. The feature form has a full covariance, and its rows include the classifier on both
+sides. Our times are means over 8 calls in a row, one of which updates the statistics.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -12,19 +14,20 @@ from torch import nn
 
 import segaug
 from benchmarks.tables import Row, figure
-from benchmarks.timing import DEVICE, ON_GPU, extra_mebibytes, milliseconds
+from benchmarks.timing import DEVICE, ON_GPU, extra_mebibytes, milliseconds, once
 
 
 class Case(NamedTuple):
     name: str
     classes: int = 19
     width: int = 512
-    source: tuple[int, int] = (97, 97)
-    target: tuple[int, int] = (769, 769)
+    source: tuple[int, ...] = (97, 97)
+    target: tuple[int, ...] = (769, 769)
     kernel: int = 1
     strength: float | str = "auto"  # A fixed one also sends gradients through the table.
 
 
+CALLS = 8  # The interval between the default loss's updates. A median of calls would miss those.
 HEADLINE = Case("stride 8")
 CASES = [
     HEADLINE,
@@ -32,72 +35,95 @@ CASES = [
     Case("stride 4, 256 features", width=256, source=(193, 193)),
     Case("stride 1, a Unet's head", width=16, source=(769, 769), kernel=3),
     Case("2 classes", classes=2),
+    Case("2 classes, stride 4, 256 features", classes=2, width=256, source=(193, 193)),
     Case("2 classes, stride 1", classes=2, width=16, source=(769, 769), kernel=3),
+    Case("one logit, stride 1, beside BCE", classes=1, width=16, source=(769, 769), kernel=3),
     Case("150 classes", classes=150),
     Case("labels 64², stride 4", width=64, source=(16, 16), target=(64, 64)),
+    Case("2 classes, labels 64², stride 4", classes=2, width=64, source=(16, 16), target=(64, 64)),
+    Case("volumes 64³, 14 classes, stride 2", 14, width=32, source=(32,) * 3, target=(64,) * 3),
     Case("one 4K image, stride 8", width=64, source=(270, 480), target=(2160, 3840)),
 ]
 
 
 def rows(scratch):
     torch.manual_seed(0)
-    yield from (cross_entropy(case) for case in CASES if case.strength == "auto")
-    yield from map(isda, CASES)
-    yield shift()
-    yield consistency()
+    for case in CASES:
+        if case.strength == "auto":
+            yield from on_logits(case)
+        yield from on_features(case)
+    yield from shift()
+    yield from consistency()
     if ON_GPU:
         yield compiled_and_floor()
 
 
 def plain_loss(logits, labels):
-    full = F.interpolate(logits, labels.shape[1:], mode="bilinear")
+    if logits.shape[1] == 1:
+        return F.binary_cross_entropy_with_logits(logits[:, 0], labels)
+    full = F.interpolate(
+        logits, labels.shape[1:], mode="bilinear" if labels.ndim == 3 else "trilinear"
+    )
     return F.cross_entropy(full, labels, ignore_index=255)
 
 
 def make_inputs(case):
     batch = 1 if case.target[0] > 2000 else 8 if ON_GPU else 2
-    labels = torch.randint(case.classes, (batch, *case.target), device=DEVICE)
-    labels[:, : case.target[0] // 10] = 255
+    labels = torch.randint(max(case.classes, 2), (batch, *case.target), device=DEVICE)
+    if case.classes == 1:
+        labels = labels.float()
+    else:
+        labels[:, : case.target[0] // 10] = 255
     features = torch.randn(batch, case.width, *case.source, device=DEVICE, requires_grad=True)
-    classifier = nn.Conv2d(case.width, case.classes, case.kernel, padding="same").to(DEVICE)
+    layer = nn.Conv2d if len(case.source) == 2 else nn.Conv3d
+    classifier = layer(case.width, case.classes, case.kernel, padding="same").to(DEVICE)
     return features, classifier, classifier(features).detach().requires_grad_(), labels
 
 
 def graph_bytes(criterion):
     """What the CUDA graph of the statistics keeps: its inputs, and its pool of temporaries."""
     replay = criterion.statistics._replay
-    if replay._graph is None:
+    if replay._launch is None:
         return 0
-    pool = [
-        it for it in torch.cuda.memory_snapshot() if it["segment_pool_id"] == replay._graph.pool()
-    ]
+    own = replay._launch.__self__.pool()
+    pool = [it for it in torch.cuda.memory_snapshot() if it["segment_pool_id"] == own]
     return sum(it["total_size"] for it in pool) + sum(it.nbytes for it in replay._inputs)
 
 
-def compare(name, plain, ours, leaves, held=lambda: 0):
-    calls = [lambda loss=loss: torch.autograd.grad(loss(), leaves) for loss in (plain, ours)]
-    times = milliseconds(*calls, seconds=0.3 if ON_GPU else 2)
-    theirs, own = extra_mebibytes(calls[0]), extra_mebibytes(calls[1]) + held() / 2**20
-    return Row(name, *times, f"{figure(theirs)} → {figure(own)} MiB")
+def compare(plain, ours, leaves, held=lambda: 0):
+    """A row for each loss in the dict `ours`."""
+
+    def run(loss, calls):
+        for _ in range(calls):
+            torch.autograd.grad(loss(), leaves)
+
+    # A small peer is repeated too, or only our calls would find warm caches.
+    run(plain, 1)
+    repeats = CALLS if once(partial(run, plain, 1)) < 50 else 1
+    calls = [partial(run, plain, repeats), *(partial(run, it, CALLS) for it in ours.values())]
+    peer, *times = milliseconds(*calls, seconds=0.3 if ON_GPU else 1)
+    theirs = extra_mebibytes(partial(run, plain, 1))
+    for name, call, time in zip(ours, calls[1:], times, strict=True):
+        own = extra_mebibytes(call) + held() / 2**20
+        yield Row(name, peer / repeats, time / CALLS, f"{figure(theirs)} → {figure(own)} MiB")
 
 
-def cross_entropy(case, plain=plain_loss):
+def on_logits(case, plain=plain_loss):
     _, _, logits, labels = make_inputs(case)
-    return compare(
-        f"`cross_entropy`, {case.name}",
-        lambda: plain(logits, labels),
-        lambda: segaug.cross_entropy(logits, labels),
-        logits,
-    )
+    criterion = segaug.ISDALoss.from_logits(case.classes, 1)
+    ours = {
+        f"`cross_entropy`, {case.name}": lambda: segaug.cross_entropy(logits, labels),
+        f"From logits, {case.name}": lambda: criterion(logits, labels),
+    }
+    return compare(lambda: plain(logits, labels), ours, logits)
 
 
-def isda(case):
+def on_features(case):
     features, classifier, _, labels = make_inputs(case)
     criterion = segaug.ISDALoss(classifier, 1, case.strength)
     return compare(
-        f"`ISDALoss`, {case.name}",
         lambda: plain_loss(classifier(features), labels),
-        lambda: criterion(classifier(features), labels, features),
+        {f"From features, {case.name}": lambda: criterion(classifier(features), labels, features)},
         [features, *classifier.parameters()],
         lambda: graph_bytes(criterion),
     )
@@ -107,7 +133,7 @@ def shift():
     """The peer is the statistics, table and lookup as one would write them."""
     features, classifier, logits, labels = make_inputs(HEADLINE)
     labels, weight = labels.masked_fill(labels == 255, 0), classifier.weight.detach().flatten(1)
-    criterion = segaug.ISDALoss(classifier, 1)
+    criterion = segaug.ISDALoss(classifier, 1, update_every=1)
 
     def plain():
         pixels = features.detach().movedim(1, -1).flatten(0, 2)
@@ -121,7 +147,7 @@ def shift():
     def ours():
         return F.cross_entropy(criterion.shift(logits, labels, features), labels)
 
-    return compare("`shift`, beside ISDA written plainly", plain, ours, logits)
+    return compare(plain, {"`shift`, beside ISDA written plainly": ours}, logits)
 
 
 def consistency():
@@ -139,12 +165,12 @@ def consistency():
         return (z.detach().softmax(1) * bounds).sum(1).mean()
 
     name = "`consistency`, beside its formula"
-    return compare(name, plain, lambda: criterion.consistency(logits), logits)
+    return compare(plain, {name: lambda: criterion.consistency(logits)}, logits)
 
 
 def compiled_and_floor():
     case = HEADLINE._replace(name="stride 8, beside `torch.compile`")
-    row = cross_entropy(case, torch.compile(plain_loss))
+    row = next(on_logits(case, torch.compile(plain_loss)))
     _, _, logits, labels = make_inputs(case)
     source, target = torch.randn(2, 1 << 28, device=DEVICE)
     bandwidth = 2 * source.nbytes / milliseconds(lambda: target.copy_(source))[0]
