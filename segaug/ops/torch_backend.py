@@ -59,8 +59,10 @@ def _tiles(problem: Problem, logits: Tensor, dtype: torch.dtype) -> product:
     device = logits.device
     # The temporaries of a pixel cost about as much as four more classes.
     pixels = max((CPU_TILE if device.type == "cpu" else GPU_TILE) // (classes + 4), 1)
-    # Resizing a tile costs in proportion to its width; without it, whole rows are quickest.
-    tile_width = min(width, pixels if (h, w) == (height, width) else min(math.isqrt(pixels), 160))
+    # Rows are resized last, at a cost per logit in proportion to the tile's height, so a flat tile
+    # is quickest. Without resizing, whole rows are.
+    flat = min(2 * math.isqrt(pixels), 400)
+    tile_width = min(width, pixels if (h, w) == (height, width) else flat)
     tile_height = min(height, max(pixels // tile_width, 1))
     # With an image for each thread, a thread's share of the tile stays in its own cache.
     threads = torch.get_num_threads() if device.type == "cpu" else 1
@@ -78,12 +80,12 @@ def _dense(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 
 def _upsample(source: Tensor, rows: Band, columns: Band, dtype: torch.dtype) -> Tensor:
     tile = _dense(source, dtype)
-    if rows.matrix is not None:
-        tile = rows.matrix @ tile
-    return (tile if columns.matrix is None else tile @ columns.matrix.T).contiguous()
+    if columns.matrix is not None:
+        tile = tile @ columns.matrix.T
+    return (tile if rows.matrix is None else rows.matrix @ tile).contiguous()
 
 
 def _to_source(gradient: Tensor, rows: Band, columns: Band) -> Tensor:
-    if columns.matrix is not None:
-        gradient = gradient @ columns.matrix
-    return gradient if rows.matrix is None else rows.matrix.T @ gradient
+    if rows.matrix is not None:
+        gradient = rows.matrix.T @ gradient
+    return gradient if columns.matrix is None else gradient @ columns.matrix
