@@ -15,7 +15,12 @@ import segaug
 ROOT = Path(__file__).parents[1]
 NOT_LOOPS = {ROOT / "examples/shapes.py", ROOT / "examples/own_network.py"}
 EXAMPLES = sorted(set((ROOT / "examples").glob("*.py")) - NOT_LOOPS)
-NEEDS = {"lightning_module": "lightning", "segformer": "transformers"}
+NEEDS = {
+    "hugging_face_trainer": "accelerate",
+    "lightning_module": "lightning",
+    "monai_3d": "monai",
+    "segformer": "transformers",
+}
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +29,7 @@ def offline_and_elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.filterwarnings("ignore:::lightning")
+@pytest.mark.filterwarnings("ignore:::lightning", "ignore:.*pin_memory")
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 def test_an_example_learns(example, monkeypatch, capsys):
     pytest.importorskip(NEEDS.get(example.stem, "torch"))

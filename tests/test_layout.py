@@ -1,6 +1,8 @@
 import ast
+import re
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import segaug
@@ -39,16 +41,34 @@ def test_imports_point_only_down():
 
 USE_THE_LIBRARY = """
 import sys, torch, segaug
+images, masks = torch.rand(2, 3, 8, 8), torch.zeros(2, 8, 8).long()
+for mixer in (segaug.CutMix, segaug.ClassMix, segaug.Mixup, segaug.Cutout):
+    images, masks = mixer(p=1)(images, masks)
 model = torch.nn.Conv2d(3, 2, 1)
-criterion = segaug.ISDALoss.attach(model, 1)
-images, masks = segaug.CutMix()(torch.rand(2, 3, 8, 8), torch.zeros(2, 8, 8).long())
-criterion(model(images), masks).backward()
+for criterion in (segaug.ISDALoss.from_logits(2, 1), segaug.ISDALoss.attach(model, 1)):
+    criterion(model(images), masks).backward()
+segaug.explicit_loss(criterion, model(images), masks, 1)
 segaug.cross_entropy(model(images), masks)
 segaug.ConfusionMatrix(2).update(masks, masks)
-heavy = {"segmentation_models_pytorch", "timm", "albumentations", "cv2", "pydantic", "triton"}
-print(sorted(heavy & set(sys.modules)))
+print(sys.modules.get("triton") is not None)
 """
 
 
-def test_the_library_loads_torch_and_nothing_heavier():
-    assert subprocess.check_output([sys.executable, "-c", USE_THE_LIBRARY], text=True) == "[]\n"
+def test_the_library_runs_where_torch_is_all_that_is_installed():
+    """As after `pip install --no-deps`: every other package, numpy included, fails to import."""
+    needed = [line for line in metadata.requires("torch") if "extra ==" not in line]
+    torchs_own = {re.match(r"[\w.-]+", line)[0] for line in needed}
+    installed = {"torch", "segaug", "markupsafe", "mpmath", *map(normalised, torchs_own)}
+    absent = [
+        module
+        for module, packages in metadata.packages_distributions().items()
+        if installed.isdisjoint(map(normalised, packages))
+    ]
+    assert {"numpy", "timm", "pydantic"} <= set(absent)
+    hide = f"import sys; sys.modules |= dict.fromkeys(set({absent}) - sys.stdlib_module_names)"
+    command = [sys.executable, "-W", "ignore", "-c", hide + USE_THE_LIBRARY]
+    assert subprocess.check_output(command, text=True) == "False\n"
+
+
+def normalised(package):
+    return package.lower().replace("_", "-")

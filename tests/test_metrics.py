@@ -41,6 +41,16 @@ def test_ignored_pixels_do_not_count(under_ignored):
     assert scored(2, [0, 1, under_ignored], [0, 1, 255], torch.uint8).miou() == 1
 
 
+def test_a_binary_volume_with_a_float_mask():
+    masks = torch.zeros(1, 1, 4, 2, 3)
+    masks[:, :, :3] = 1
+    matrix = ConfusionMatrix(2)
+    matrix.update(masks.roll(1, 2) > 0, masks)
+    assert matrix.matrix.tolist() == [[0, 6], [6, 12]]
+    with pytest.raises(ValueError, match="fraction"):
+        matrix.update(masks > 0, masks / 2)
+
+
 def test_images_are_pooled_not_averaged():
     matrix = scored(2, [1], [1])
     matrix.update(torch.ones(9).long(), torch.tensor([1] + [0] * 8))

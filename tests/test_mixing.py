@@ -7,10 +7,11 @@ from segaug.mixing.draws import Boxes
 METHODS = [CutMix, ClassMix, Mixup, Cutout]
 
 
-def numbered(count, height=12, width=20):
+def numbered(count, *size):
     """Image i and its mask are filled with i."""
-    masks = torch.arange(count, dtype=torch.uint8).view(-1, 1, 1).repeat(1, height, width)
-    return masks[:, None].repeat(1, 3, 1, 1).float(), masks
+    size = size or (12, 20)
+    masks = torch.arange(count, dtype=torch.uint8).view(-1, *[1] * len(size)).repeat(1, *size)
+    return torch.stack([masks] * 3, 1).float(), masks
 
 
 def test_a_centred_box_has_the_images_proportions():
@@ -21,9 +22,19 @@ def test_a_centred_box_has_the_images_proportions():
     assert draw.shares.tolist() == [0.25]
 
 
+@pytest.mark.parametrize(("depth", "kept"), [(8, 7 / 8), (1, 3 / 4)])
+def test_a_box_in_a_volume_is_a_cuboid_of_the_drawn_share(depth, kept):
+    draw = Boxes(torch.tensor([0]), torch.tensor([kept]), torch.full((1, 3), 0.5), depth, 16, 32)
+    expected = torch.zeros(1, depth, 16, 32, dtype=torch.bool)
+    expected[:, depth // 4 : depth - depth // 4, 4:12, 8:24] = True
+    assert torch.equal(draw.blank(torch.zeros_like(expected), 1), expected)
+    assert draw.shares.tolist() == [1 - kept]
+
+
+@pytest.mark.parametrize("size", [(12, 20), (5, 6, 7)])
 @pytest.mark.parametrize("method", [CutMix, Cutout])
-def test_boxes_as_slices_and_as_a_mask_agree(method):
-    images, masks = numbered(64)
+def test_boxes_as_slices_and_as_a_mask_agree(method, size):
+    images, masks = numbered(64, *size)
     # Gradients call for the mask, which is what a GPU always takes.
     sliced, masked = (
         method(p=0.8)(batch + 1, masks, torch.Generator().manual_seed(0))[0]
@@ -57,6 +68,22 @@ def test_image_and_mask_move_together(device, method):
     assert mixed_masks.dtype == masks.dtype
     assert set(mixed_masks[0].unique().tolist()) == ({1, 2, 255} if method is CutMix else {1, 2})
     assert mixed_images.is_contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize("size", [(4, 4), (4, 4, 4)])
+@pytest.mark.parametrize("dtype", [torch.bool, torch.float32])
+@pytest.mark.parametrize("method", METHODS)
+def test_binary_masks_and_volumes_with_or_without_a_channel_axis(device, method, dtype, size):
+    images = (torch.rand(4, 1, *size, device=device) < 0.5) + 1.0
+    masks = (images - 1).to(dtype)
+    (mixed, with_axis), (_, without) = (
+        method(p=1, alpha=50)(images, labels, torch.Generator().manual_seed(0))
+        for labels in (masks, masks[:, 0])
+    )
+    assert torch.equal(with_axis[:, 0], without)
+    assert (with_axis != masks).any()
+    if method is not Mixup:
+        assert torch.equal(with_axis.float(), (mixed - 1).where(mixed > 0, 255))
 
 
 def test_classmix_pastes_half_of_the_classes_whole():

@@ -17,6 +17,7 @@ from benchmarks.tables import print_header, print_row
 ROOT = Path(__file__).parents[1]
 TESTS_THAT_USE_A_GPU = [
     "tests/ops",
+    "tests/isda/test_forms.py",
     "tests/isda/test_loss.py",
     "tests/isda/test_statistics.py",
     "tests/test_mixing.py",

@@ -17,7 +17,7 @@ from segaug.isda.table import pair_variances
 from segaug.ops import Backend, loss_sums, mean_of
 from segaug.ops.eager import eager
 from segaug.ops.label_check import check_without_waiting
-from segaug.ops.labels import are_soft, class_indices, ignored_label, present_classes
+from segaug.ops.labels import are_soft, class_indices, ignored_label, plain, present_classes
 from segaug.ops.loss import checked_smoothing, class_weights
 from segaug.ops.ranks import mean_over_ranks, world_size
 from segaug.ops.shapes import hard_labels, per_class, upsample
@@ -176,8 +176,7 @@ class ISDALoss(nn.Module):
         It changes no state.
         """
         source = self.feature_source("consistency")
-        self._follow(logits)
-        rows = per_class(logits).movedim(1, -1).flatten(0, -2)
+        rows = per_class(self._follow(logits)).movedim(1, -1).flatten(0, -2)
         if self.strength.level(self.step) == 0 or len(rows) == 0:
             return rows.float().sum() * 0
 
@@ -220,15 +219,17 @@ class ISDALoss(nn.Module):
         """Logits (N, C, ...) with integer labels (N, ...) or, unless `hard`, soft labels (N, C)."""
         if self.num_classes == 2 and logits.ndim in (1, 3) and logits.shape == labels.shape:
             logits = logits[:, None]  # One logit, squeezed as for `BCEWithLogitsLoss`.
-        self._follow(logits)
+        logits, labels = self._follow(logits), plain(labels)
         is_soft = not hard and are_soft(logits, labels)
         return logits, labels if is_soft else hard_labels(logits, labels)
 
-    def _follow(self, logits: Tensor) -> None:
+    def _follow(self, logits: Tensor) -> Tensor:
+        """Check `logits`, and move the state to their device."""
         self.source.check(logits)
         self.statistics.follow(logits.device, logits.dtype)
         if self.weight is not None:
             self.weight = self.weight.to(logits.device)
+        return plain(logits)
 
     def _observe_if_training(self, logits: Tensor, labels: Tensor, features: Tensor | None) -> bool:
         trains = self.training and not self.source.validates(logits, features)
@@ -244,7 +245,7 @@ class ISDALoss(nn.Module):
             if not (logits.is_cuda or labels.is_floating_point()):
                 # The loss checks too, but only after a faulty batch has been merged.
                 check_without_waiting(labels, self.num_classes, self.ignore_index)
-            rows = self.source.rows(inputs.detach(), labels, self.sampler, self.step)
+            rows = self.source.rows(plain(inputs.detach()), labels, self.sampler, self.step)
             self.statistics.update(*rows, calls)
         self.step += 1
 

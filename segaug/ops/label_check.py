@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from segaug.ops.labels import first_stray, stray_label_error
+from segaug.ops.labels import first_stray, plain, stray_label_error
 
 MakeError = Callable[..., ValueError]
 _on_their_way: deque[tuple[torch.cuda.Event, Tensor, MakeError, tuple[int, ...]]] = deque()
@@ -25,7 +25,7 @@ def report_stray(stray: Tensor, num_classes: int, ignore_index: int) -> None:
 
 def whole_numbers(mask: Tensor) -> Tensor:
     """A float mask as integers, refusing fractions; any other mask as it is."""
-    mask = torch.as_tensor(mask)
+    mask = plain(mask)
     if not mask.is_floating_point():
         return mask
     if mask.numel():

@@ -11,9 +11,14 @@ def ignored_label(ignore_index: int | None, num_classes: int | None) -> int:
     return -100 if (num_classes or 0) > 255 else 255
 
 
+def plain(values: Tensor) -> Tensor:
+    """`values` without a subclass: MONAI's `MetaTensor` refuses most ways to slice a batch."""
+    return values if type(values) is Tensor else torch.as_tensor(values).as_subclass(Tensor)
+
+
 def as_indices(labels: Tensor, name: str = "labels") -> Tensor:
     """`labels` in an integer type that all of torch's operations support."""
-    labels = torch.as_tensor(labels)
+    labels = plain(labels)
     if labels.is_floating_point():
         raise ValueError(
             f"{name} must hold integer class indices, not {labels.dtype}: use .long()."

@@ -10,7 +10,7 @@ from torch.autograd.function import once_differentiable
 from segaug.ops.backends import Backend, choose_backend
 from segaug.ops.eager import eager
 from segaug.ops.label_check import report_stray
-from segaug.ops.labels import ignored_label
+from segaug.ops.labels import ignored_label, plain
 from segaug.ops.problem import Problem, Sums
 from segaug.ops.shapes import as_images, class_count, hard_labels
 from segaug.ops.shapes import upsample as upsample
@@ -60,7 +60,7 @@ def loss_sums(
     label_smoothing: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
     """The summed loss of `upsample(logits) + table[labels]`, and the summed weight."""
-    labels = hard_labels(logits, labels)
+    logits, labels = plain(logits), hard_labels(logits, labels)
     if weight is not None:
         weight = class_weights(weight, class_count(logits.shape[1]))
         weight = weight.to(logits.device, non_blocking=True)

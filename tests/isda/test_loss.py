@@ -1,6 +1,7 @@
 import copy
 import io
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -89,7 +90,7 @@ def test_matches_the_formulas(device, kernel, covariance, memory, balance, weigh
     there.to(device, torch.float32)
     settings = {"covariance": covariance, "memory": memory, "balance": balance, "weight": weight}
     reference = PixelByPixel(here, 3, 1.5, **settings)
-    criterion = ISDALoss(there, 3, 1.5, align_corners=align_corners, **settings)
+    criterion = ISDALoss(there, 3, 1.5, align_corners=align_corners, update_every=1, **settings)
     for _ in range(4):
         features, labels = batch()
         a, b = features.double().requires_grad_(), features.to(device).requires_grad_()
@@ -203,12 +204,13 @@ def test_a_replayed_gpu_step_equals_the_cpus_and_never_waits(device):
     )
 
 
-def test_shift_followed_by_cross_entropy_is_the_loss():
+@pytest.mark.parametrize("smoothing", [0, 0.2])
+def test_shift_followed_by_cross_entropy_is_the_loss(smoothing):
     classifier, (features, labels) = nn.Conv2d(3, 4, 1), batch()
-    first, second = (ISDALoss(classifier, 2, 1.0) for _ in "12")
+    first, second = (ISDALoss(classifier, 2, 1.0, label_smoothing=smoothing) for _ in "12")
     shifted = first.shift(classifier(features), labels, features)
     losses = (
-        F.cross_entropy(shifted, labels, ignore_index=255),
+        F.cross_entropy(shifted, labels, ignore_index=255, label_smoothing=smoothing),
         second(classifier(features), labels, features),
     )
     close(*losses)
@@ -325,6 +327,23 @@ def test_soft_labels_give_the_weighted_sum_of_the_bounds(covariance):
     )
     spread = torch.cov(features.T, correction=0, aweights=soft[:, 2])
     close(fresh.statistics.covariance[2], spread if covariance == "full" else spread.diag())
+
+
+def test_smoothing_reaches_soft_labels_and_the_explicit_loss():
+    weight = torch.tensor([1, 2, 0.5, 3]).double()
+    criterion, features, labels = trained(weight=weight, label_smoothing=0.2)
+    logits = criterion.classifier(features)
+    smoothed = partial(F.cross_entropy, target=labels, weight=weight, label_smoothing=0.2)
+    losses = (
+        criterion.bound(logits, F.one_hot(labels).double()),
+        smoothed(logits + criterion.table()[labels]),
+    )
+    close(*losses)
+    close(
+        *(torch.autograd.grad(x, criterion.classifier.weight, retain_graph=True)[0] for x in losses)
+    )
+    criterion.strength.final = 0
+    close(explicit_loss(criterion, logits, labels, samples=2), smoothed(logits))
 
 
 @pytest.mark.parametrize("covariance", ["full", "diagonal"])

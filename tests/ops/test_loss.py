@@ -22,29 +22,31 @@ def backend(request):
     return request.param
 
 
-def plain(logits, labels, table, weight, align_corners, ignore_index=255):
-    z = F.interpolate(
-        logits.double(), labels.shape[1:], mode="bilinear", align_corners=align_corners
-    )
+def plain(logits, labels, table, weight, align_corners, ignore_index=255, smoothing=0):
+    mode = {2: "linear", 3: "bilinear", 4: "trilinear"}[labels.ndim]
+    z = F.interpolate(logits.double(), labels.shape[1:], mode=mode, align_corners=align_corners)
+    z = torch.cat([0 * z, z], 1) if z.shape[1] == 1 else z
     labels = labels.long()
     if table is not None:
-        z = z + table.double()[labels.where(labels != ignore_index, 0)].permute(0, 3, 1, 2)
+        z = z + table.double()[labels.where(labels != ignore_index, 0)].movedim(-1, 1)
     weight = None if weight is None else weight.double()
-    return F.cross_entropy(z, labels, weight, ignore_index=ignore_index)
+    return F.cross_entropy(z, labels, weight, ignore_index=ignore_index, label_smoothing=smoothing)
 
 
-def agree(backend, device, classes, source, target, align_corners, extras, **form):
-    logits = (3 * torch.randn(2, classes, *source)).to(device, **form).requires_grad_()
+def agree(backend, device, outputs, source, target, align_corners, extras, smoothing=0, **form):
+    logits = (3 * torch.randn(2, outputs, *source)).to(device, **form).requires_grad_()
+    classes = max(outputs, 2)
     labels = torch.randint(classes, (2, *target), device=device)
     labels[torch.rand(labels.shape, device=device) < 0.2] = -100
     labels[0, : target[0] // 2] = 1  # Runs of one label, as real masks have.
-    labels[0, 0, 0] = 0
+    labels.view(-1)[0] = 0
     table = torch.rand(classes, classes, device=device, requires_grad=True) if extras else None
     weight = torch.rand(classes, device=device) + 0.1 if extras else None
     inputs = [logits, table] if extras else [logits]
 
-    ours = mean_of(*loss_sums(logits, labels, table, weight, -100, align_corners, backend))
-    expected = plain(logits, labels, table, weight, align_corners, -100)
+    settings = -100, align_corners, backend, smoothing
+    ours = mean_of(*loss_sums(logits, labels, table, weight, *settings))
+    expected = plain(logits, labels, table, weight, align_corners, -100, smoothing)
     assert ours.item() == pytest.approx(expected.item(), rel=1e-5, abs=1e-6)
     gradients = [torch.autograd.grad(100 * loss, inputs) for loss in (ours, expected)]
     for got, want in zip(*gradients, strict=True):
@@ -63,12 +65,44 @@ def agree(backend, device, classes, source, target, align_corners, extras, **for
         (5, (1, 1), (37, 3), False, True),
         (5, (9, 4), (4, 4), True, True),
         (4, (6, 6), (1, 11), False, False),
+        (1, (3, 4), (7, 9), False, True),
+        (1, (5, 7), (5, 7), False, False),
+        (3, (2, 2, 3), (5, 4, 7), False, True),
+        (1, (2, 3, 2), (3, 3, 5), True, False),
+        (3, (3, 2, 4), (3, 2, 4), False, True),
+        (3, (4,), (9,), False, False),
     ],
 )
 def test_value_and_gradients_equal_plain_torch(
     backend, device, classes, source, target, align_corners, extras
 ):
     agree(backend, device, classes, source, target, align_corners, extras)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "source", "extras", "smoothing"),
+    [
+        (5, (3, 4), True, 0.1),
+        (5, (5, 7), False, 0.3),
+        (3, (5, 7), True, 1.0),
+        (2, (3, 4), True, 0.2),
+        (1, (5, 7), False, 0.2),
+    ],
+)
+def test_label_smoothing_equals_torchs(backend, device, outputs, source, extras, smoothing):
+    agree(backend, device, outputs, source, (5, 7), False, extras, smoothing)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bool])
+@pytest.mark.parametrize("shape", [(2, 3, 4), (2, 1, 3, 4)])
+def test_one_logit_is_torchs_binary_loss(backend, device, dtype, shape):
+    logits = (50 * torch.randn(2, 1, 3, 4, device=device)).requires_grad_()
+    masks = (torch.rand(shape, device=device) < 0.5).to(dtype)
+    losses = (
+        cross_entropy(logits, masks, backend=backend),
+        F.binary_cross_entropy_with_logits(logits, masks.float().view(logits.shape)),
+    )
+    torch.testing.assert_close(*((loss, torch.autograd.grad(loss, logits)) for loss in losses))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
@@ -90,11 +124,11 @@ def test_large_inputs(backend, device, classes, source):
 sides = st.tuples(st.integers(1, 40), st.integers(1, 40))
 
 
-@given(st.integers(2, 6), sides, sides, st.booleans(), st.booleans())
-def test_tiles_join_without_seams(classes, source, target, align_corners, extras):
+@given(st.integers(1, 6), sides, sides, st.booleans(), st.booleans(), st.sampled_from([0, 0.1]))
+def test_tiles_join_without_seams(classes, source, target, align_corners, extras, smoothing):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch_backend, "CPU_TILE", 500)
-        agree("torch", "cpu", classes, source, target, align_corners, extras)
+        agree("torch", "cpu", classes, source, target, align_corners, extras, smoothing)
 
 
 def test_a_constant_table(backend, device):
@@ -108,17 +142,19 @@ def test_a_constant_table(backend, device):
 def test_plain_vectors(backend, device):
     logits = torch.randn(9, 5, device=device, requires_grad=True)
     labels = torch.randint(5, (9,), device=device)
-    ours, expected = cross_entropy(logits, labels, backend=backend), F.cross_entropy(logits, labels)
+    ours = cross_entropy(logits, labels, backend=backend, label_smoothing=0.1)
+    expected = F.cross_entropy(logits, labels, label_smoothing=0.1)
     torch.testing.assert_close(ours, expected)
     torch.testing.assert_close(*(torch.autograd.grad(loss, logits) for loss in (ours, expected)))
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.uint16, torch.int64])
-def test_ignored_pixels_change_nothing(backend, device, dtype):
+@pytest.mark.parametrize("classes", [2, 3])
+def test_ignored_pixels_change_nothing(backend, device, dtype, classes):
     labels = torch.tensor([[[0, 1, 255, 255, 255, 255]]], device=device).to(dtype)
-    logits = torch.zeros(1, 2, 1, 6, device=device)
+    logits = torch.zeros(1, classes, 1, 6, device=device)
     logits[..., 5] = torch.nan
-    assert cross_entropy(logits, labels, backend=backend).item() == pytest.approx(math.log(2))
+    assert cross_entropy(logits, labels, backend=backend).item() == pytest.approx(math.log(classes))
 
 
 def test_nothing_counted_gives_zero(backend, device):
@@ -156,6 +192,11 @@ def test_a_stray_label_is_named(backend, device, value):
         ({"labels": torch.zeros(2, 4, 4).long()}, "do not fit"),
         ({"weight": [1, 2, 3]}, "one per class"),
         ({"backend": "cuda"}, "backend must be"),
+        ({"label_smoothing": -0.1}, "between 0 and 1"),
+        (
+            {"logits": torch.zeros(1, 1, 2, 2), "labels": torch.full((1, 4, 4), 0.25)},
+            r"fraction 0\.25 .*masks > 0\.5",
+        ),
     ],
 )
 def test_bad_arguments(arguments, message):
@@ -196,9 +237,9 @@ constants = dict(CLASSES=19, LANES=32, CELLS=8, ROWS=16, RESIZE=True, GRADIENTS=
 types = dict.fromkeys(kernel.arg_names, "*fp32") | dict.fromkeys(constants, "constexpr") | dict(
     logits="*bf16", labels="*u8", row_starts="*i32", column_starts="*i32",
     strides=("i32",) * 4, source_shape=("i32",) * 3, target_shape=("i32",) * 2,
-    ignore_index="i32", table_copies="i32",
+    ignore_index="i32", table_copies="i32", own_share="fp32",
 )
-for absent in ([], ["table_gradient"], ["table", "table_gradient", "weight"]):
+for absent in ([], ["table_gradient", "spread"], ["table", "table_gradient", "weight", "spread"]):
     source = triton.compiler.ASTSource(
         kernel, types | dict.fromkeys(absent, "constexpr"), constants | dict.fromkeys(absent)
     )
