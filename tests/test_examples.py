@@ -8,6 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+import torch
 from PIL import Image
 
 import segaug
@@ -57,7 +58,6 @@ def test_the_code_of_a_page_runs(page):
     given = {}
     if page == "README.md":
         exec(python_blocks("docs/library.md")[0], given)
-        given["criterion"].detach()
     names = {name: given[name] for name in ("model", "loader", "optimiser") if given}
     for block in python_blocks(page):
         exec(compile(block, page, "exec"), names)
@@ -96,3 +96,12 @@ def test_an_analysis_draws_its_picture(name, options, tmp_path):
     import_module(f"tools.analyses.{name}").main(steps=4, out=tmp_path, **options)
     committed = Image.open(ROOT / f"docs/pictures/{name}.png")
     assert Image.open(tmp_path / f"{name}.png").size == committed.size
+
+
+def test_the_comparison_of_the_forms_prints_a_row_for_each(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    tool, labels = import_module("few_labels"), torch.randint(11, (4, 6, 6))
+    data = torch.nn.functional.one_hot(labels).movedim(3, 1).float(), labels
+    tool.compare(data, data, seeds=2, steps=3)
+    rows = capsys.readouterr().out.splitlines()[3:]
+    assert [row.count(" to ") for row in rows] == [0, 1, 2, 2, 2]

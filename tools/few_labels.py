@@ -40,7 +40,7 @@ VARIANTS = {
     "Cross-entropy": lambda *_: lambda *batch: segaug.cross_entropy(*batch, ignore_index=VOID),
     "From features, exact": on_features(**EXACT),
     "From features": on_features(),
-    "From features, 512 pixels an update": on_features(max_pixels=1024),
+    "From features, at most 512 pixels an update": on_features(max_pixels=1024),
     "From logits": on_logits(),
 }
 

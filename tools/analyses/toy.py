@@ -20,6 +20,7 @@ NAMES = ["road", "sidewalk", "building", "pole", "traffic sign"]
 NAMES += ["vegetation", "terrain", "sky", "person", "car"]
 # Written out, so that the pictures do not depend on the library's defaults.
 SETTINGS = {"strength": "auto", "margin": 3.0, "covariance": "full", "memory": 50, "balance": 0}
+SETTINGS |= {"update_every": 1}
 
 Loss = Callable[[segaug.ISDALoss, Tensor, Tensor], Tensor]
 
