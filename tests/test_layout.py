@@ -16,6 +16,7 @@ LAYERS = [
     "terminal",
     "report",
     "training",
+    "picking",
     "evaluation",
     "inference",
     "models",

@@ -22,6 +22,7 @@ PARTS = [
     "training",
     "predict",
     "light",
+    "pick",
     "score",
     "check",
     "start",

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from segaug.cli import check, compare, predict, review, train
+from segaug.cli import check, compare, pick, predict, review, train
 from segaug.errors import Stopped, UserError
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ for command in (
     check.check,
     review.review,
     compare.compare,
+    pick.pick,
     predict.export,
 ):
     app.command()(command)

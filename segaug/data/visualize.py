@@ -1,11 +1,13 @@
 """A contact sheet: a few images under their labels, to see at a glance that the two agree."""
 
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
+from PIL.PngImagePlugin import PngInfo
 
 from segaug.data.dataset import Dataset
 from segaug.data.pictures import overlay
@@ -16,6 +18,9 @@ from segaug.files import atomic_write
 
 _TILES, _COLUMNS, _SIDE, _LINE = 12, 4, 320, 20
 _LEGEND_ENTRIES = 48
+
+Tile = tuple[str, Image.Image]
+Legend = Sequence[tuple[str, list[int]]]
 
 
 def save_contact_sheet(dataset: Dataset, path: Path | None = None) -> Path | None:
@@ -28,25 +33,36 @@ def save_contact_sheet(dataset: Dataset, path: Path | None = None) -> Path | Non
     if not tiles:
         return None
     path = path or Path(tempfile.mkdtemp(prefix="segaug-")) / "contact-sheet.png"
+    legend = list(zip(dataset.classes.names, dataset.classes.colors.tolist(), strict=True))
+    save_tiles(tiles, path, [*legend[: _LEGEND_ENTRIES - 1], ("ignored", [0, 0, 0])])
+    return path
+
+
+def save_tiles(
+    tiles: list[Tile], path: Path, legend: Legend = (), title: str = "Contact sheet"
+) -> None:
+    """Write named thumbnails as one PNG, with the `title` in its metadata."""
+    (metadata := PngInfo()).add_text("Title", title)
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path, durable=False) as file:
-        _arrange(tiles, dataset).save(file, "PNG", compress_level=1)
-    return path
+        _arrange(tiles, legend).save(file, "PNG", compress_level=1, pnginfo=metadata)
+
+
+def thumbnail(image: np.ndarray) -> Image.Image:
+    """Of an (H, W, 3) uint8 image."""
+    picture = Image.fromarray(image)
+    scale = _SIDE / max(picture.size)
+    return picture.resize((max(1, int(picture.width * scale)), max(1, int(picture.height * scale))))
 
 
 def _tile(dataset: Dataset, sample: Sample) -> Image.Image:
     image, labels = dataset.read(sample)
     step = max(1, max(labels.shape) // (2 * _SIDE))
     shown = dataset.bands.preview(np.ascontiguousarray(image[::step, ::step]))
-    small = overlay(shown, labels[::step, ::step], dataset.classes)
-    picture = Image.fromarray(small)
-    scale = _SIDE / max(picture.size)
-    return picture.resize((max(1, int(picture.width * scale)), max(1, int(picture.height * scale))))
+    return thumbnail(overlay(shown, labels[::step, ::step], dataset.classes))
 
 
-def _arrange(tiles: list[tuple[str, Image.Image]], dataset: Dataset) -> Image.Image:
-    legend = list(zip(dataset.classes.names, dataset.classes.colors.tolist(), strict=True))
-    legend = [*legend[: _LEGEND_ENTRIES - 1], ("ignored", [0, 0, 0])]
+def _arrange(tiles: list[Tile], legend: Legend) -> Image.Image:
     cell_width, cell_height = _SIDE + 4, max(tile.height for _, tile in tiles) + _LINE
     top = -(-len(tiles) // _COLUMNS) * cell_height
     height = top + -(-len(legend) // (2 * _COLUMNS)) * _LINE + 4

@@ -10,6 +10,8 @@ from segaug.models.geometry import Geometry
 from segaug.models.segmenter import Branch, Head, Segmenter
 from segaug.models.vit import VitEncoder
 
+SMALL_ENCODER = "tu-vit_small_patch14_reg4_dinov2.lvd142m"
+BASE_ENCODER = "tu-vit_base_patch14_reg4_dinov2.lvd142m"
 STEM_PIXELS = 16
 """For each token. A power of two, so that every patch size meets the same strides."""
 

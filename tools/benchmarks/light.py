@@ -13,7 +13,7 @@ from segaug.config import EvalConfig, ModelConfig
 from segaug.data import ClassMap
 from segaug.inference import Predictor
 from segaug.models import build_model
-from segaug.training.budget import BASE_ENCODER, SMALL_ENCODER
+from segaug.models.light import BASE_ENCODER, SMALL_ENCODER
 
 CLASSES = ClassMap({str(index): [index] for index in range(11)})
 SIZE = (360, 480)
