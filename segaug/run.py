@@ -42,6 +42,11 @@ class Run:
         return self.folder / "best.safetensors"
 
     @property
+    def pseudo_labels_file(self) -> Path:
+        """What `semi.teacher` made of the unlabelled images."""
+        return self.folder / "pseudo-labels.zip"
+
+    @property
     def log_file(self) -> Path:
         return self.folder / "log.jsonl"
 
@@ -66,7 +71,7 @@ class Run:
     def files(self) -> list[Path]:
         records = self.config_file, self.data_file, self.log_file, self.metrics_file
         weights = self.weights_file, self.best_weights_file, *self.checkpoint_files
-        return [*records, *weights, self.report_file, self.pictures_file]
+        return [*records, *weights, self.pseudo_labels_file, self.report_file, self.pictures_file]
 
     @property
     def exists(self) -> bool:

@@ -2,9 +2,25 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, field_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    field_validator,
+)
 
-from segaug.config.section import Positive, Section, Share, Size, as_list, as_pair, from_text
+from segaug.config.section import (
+    Location,
+    Positive,
+    Section,
+    Share,
+    Size,
+    as_list,
+    as_pair,
+    from_text,
+)
 
 Transform = str | dict[str, dict[str, Any] | list[Any] | None]
 """An albumentations transform: its name, or its name with its arguments."""
@@ -15,6 +31,8 @@ class TrainConfig(Section):
     """Optimiser steps."""
     minutes: float | None = Field(None, gt=0, le=1e6)
     """A budget for the whole command, in place of `steps`. For `light`, up to 15 by default."""
+    replanned: dict[NonNegativeInt, PositiveInt] = Field(default_factory=dict)
+    """The `steps` aimed at from each of these steps on. A run writes it, to keep `minutes`."""
     frozen: Share = 0.0
     """The share of the steps in which `light`'s decoder learns alone, from cached features."""
     views: int | None = Field(None, ge=1)
@@ -66,6 +84,17 @@ class TrainConfig(Section):
     checkpoint_every: int = Field(500, ge=1)
     """Steps between checkpoints."""
 
+    @property
+    def aims(self) -> dict[int, int]:
+        """`replanned`, unless it led to another number of steps and so is out of date."""
+        aims = dict(sorted(self.replanned.items()))
+        return aims if [*aims.values()][-1:] == [self.steps] else {}
+
+    @property
+    def planned_steps(self) -> int:
+        """The steps first aimed at. Phases and ISDA's rise are shares of these."""
+        return self.aims.get(0, self.steps)
+
     @field_validator("augment", mode="before")
     @classmethod
     def _typed(cls, transforms: Any) -> Any:
@@ -115,10 +144,18 @@ class LossConfig(Section):
 class SemiConfig(Section):
     weight: NonNegativeFloat = 1.0
     """The weight of the loss on unlabelled images; 0 leaves them out."""
+    teacher: Location | None = None
+    """A finished run that labels them once, in place of the EMA that the keys from `start` tune."""
+    images: int | None = Field(None, ge=1)
+    """How many of them that run labels. The plan sets it."""
+    size: int | None = Field(None, ge=16, le=16384)
+    """The longer side at which it sees them. By default its own; less if time is short."""
     start: float = Field(0.375, ge=0, lt=1)
     """The share of the steps that use labelled images alone, so that the teacher starts sound."""
     confidence: Share = 0.0
     """A pseudo-label counts from this probability up."""
+    class_weights: bool = True
+    """Apply `loss.class_weights` to pseudo-labels too. Rare classes may then grow and grow."""
     teacher_decay: float = Field(0.99, ge=0, lt=1)
     """The teacher is an EMA of the model with this decay; at 0 it is the model."""
     mix: Literal["none", "cutmix", "classmix"] = "classmix"

@@ -32,6 +32,9 @@ class DecodedCache:
             return self.dataset.read_labels(sample)
         return self._through(self._folder, "labels", sample, self.dataset.read_labels)
 
+    def has_labels(self, sample: Sample) -> bool:
+        return sample.mask is not None
+
     def _through(
         self, folder: Path, kind: str, sample: Sample, decode: Callable[[Sample], np.ndarray]
     ) -> np.ndarray:

@@ -111,6 +111,13 @@ class ClassMap:
         is_other = OTHER in self.ignored_names and isinstance(value, str) == self.by_color
         return self.label_of.get(value, self.ignore_index if is_other or value == NO_DATA else None)
 
+    def rows_in(self, names: Sequence[str]) -> dict[int, int]:
+        """For each label whose class is among another model's `names`, its index there."""
+        index = {plain_name(name).casefold(): row for row, name in enumerate(names)}
+        index |= {name: row for row, name in enumerate(names)}
+        rows = (index.get(it, index.get(plain_name(it).casefold())) for it in self.names)
+        return {label: row for label, row in enumerate(rows) if row is not None}
+
     def match(self, categories: Mapping[int, str]) -> dict[Category, int]:
         """The label of each category, by id and by name. Names come first: ids differ by export."""
         by_name = dict.fromkeys([*IGNORED_NAMES, *self.ignored_names], self.ignore_index)

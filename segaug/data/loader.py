@@ -84,7 +84,7 @@ class Stream:
 
     def read(self, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
         """The whole image (H, W, K) and its labels (H, W), which are 0 if it has none."""
-        labels = self.files.labels(sample) if sample.mask else None
+        labels = self.files.labels(sample) if self.files.has_labels(sample) else None
         image = self.files.image(sample)
         unknown = np.zeros(image.shape[:2], self.files.dataset.classes.dtype)
         return image, unknown if labels is None else labels

@@ -30,6 +30,7 @@ class Display(Callbacks):
             refresh_per_second=2,
         )
         self.checking: TaskID = self.bars.add_task("Checking", visible=False, details="")
+        self.labelling: TaskID = self.bars.add_task("Labelling", visible=False, details="")
         self.encoding: TaskID = self.bars.add_task("Encoding", visible=False, details="")
         self.training: TaskID = self.bars.add_task("Training", visible=False, details="")
         self.lines = 0
@@ -53,6 +54,20 @@ class Display(Callbacks):
     def planned(self, plan: Plan) -> None:
         self.plan, self.latest = plan, monotonic()
         say("\n".join(["", *plan.lines]))
+
+    def replanned(self, steps: int) -> None:
+        assert self.plan is not None
+        self.plan = self.plan.with_steps(steps)
+        self.lines = 0
+
+    def labelled(self, done: int, total: int) -> None:
+        lap, self.latest = monotonic() - self.latest, monotonic()
+        details = f"{duration((total - done) * lap)} left"
+        if done == 5:
+            say(f"The teacher labels the images: about {details}.")
+        self.bars.update(self.checking, visible=False)
+        self.bars.update(self.labelling, total=total, completed=done, details=details)
+        self.bars.update(self.labelling, visible=done < total)
 
     def encoded(self, left: int) -> None:
         self.view_laps.append(monotonic() - self.latest)

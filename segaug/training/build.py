@@ -15,7 +15,6 @@ from segaug.config.training import LossConfig
 from segaug.data import ClassMap, Dataset
 from segaug.data.augmentation import Augmentation, jitter, strong_colors
 from segaug.data.cache import DecodedCache
-from segaug.data.classes import plain_name
 from segaug.data.loader import LabelledBatches, Sharding, Stream, UnlabelledBatches
 from segaug.data.transforms import RandomCrop
 from segaug.devices import choose_precision
@@ -34,12 +33,14 @@ from segaug.training.feature_cache import FeatureCache
 from segaug.training.inheriting import initial_weights
 from segaug.training.objective import HardPixels, Objective
 from segaug.training.optimiser import Optimiser, parameter_groups
-from segaug.training.phases import Phases
+from segaug.training.phases import ENDLESS, Phases
+from segaug.training.pseudo_labels import Masks, PseudoLabelledFiles, taught_samples
 from segaug.training.schedule import Schedule
 from segaug.training.teacher import Teacher
 from segaug.training.trainer import Trainer
 from segaug.training.validation import Validator
 
+TAUGHT_FOR_EACH_LABELLED = 7  # At most: true labels are repeated, so as not to be drowned.
 MIXERS: dict[str, type[Mixer]] = {
     "cutmix": CutMix,
     "classmix": ClassMix,
@@ -67,11 +68,14 @@ def build_segmenter(
 
 def known_rows(init: Path, dataset: Dataset) -> dict[int, int]:
     """For each class that the run `init` has too, its index there."""
-    names = ClassMap.from_config(initial_weights(init)[0].config().data).names
-    index = {plain_name(name).casefold(): row for row, name in enumerate(names)}
-    index |= {name: row for row, name in enumerate(names)}
-    rows = (index.get(it, index.get(plain_name(it).casefold())) for it in dataset.classes.names)
-    return {label: row for label, row in enumerate(rows) if row is not None}
+    return dataset.classes.rows_in(
+        ClassMap.from_config(initial_weights(init)[0].config().data).names
+    )
+
+
+def self_trains(config: Config, dataset: Dataset) -> bool:
+    """Whether the model's own EMA labels images for it."""
+    return bool(dataset.unlabelled and config.semi.weight and not config.semi.teacher)
 
 
 def build_trainer(
@@ -97,19 +101,18 @@ def build_trainer(
         model, train.weight_decay, train.decay_norms, train.encoder_lr_scale, train.layer_decay
     )
     weight = class_weights(config.loss, pixels).to(cluster.device)
-    is_taught = dataset.unlabelled and config.semi.weight
     return Trainer(
         model,
         torch.compile(network, dynamic=False) if train.compile else network,  # type: ignore[arg-type]
         build_objective(config, model, classes, weight),
         Optimiser(model, groups, train.optimizer, precision, train.clip_grad),
-        Schedule(train.lr, train.steps, train.warmup, train.decay_power),
+        Schedule(train.lr, train.steps, train.warmup, train.decay_power, train.aims),
         build_mixer(config.mix.kind, config.mix.p, config.mix.alpha, classes),
         cluster,
         precision,
         config.seed,
         train.accumulate,
-        build_teacher(config, model, classes) if is_taught else None,
+        build_teacher(config, model, classes) if self_trains(config, dataset) else None,
         Ema(model, train.ema) if train.ema else None,
     )
 
@@ -136,7 +139,7 @@ def build_objective(
     criteria = [
         ISDALoss(
             classifier,
-            config.train.steps * calls,
+            config.train.planned_steps * calls,
             ignore_index=classes.ignore_index,
             align_corners=model.align_corners,
             weight=weight,
@@ -176,21 +179,29 @@ def build_teacher(config: Config, model: Segmenter, classes: ClassMap) -> Teache
         model,
         semi.teacher_decay,
         build_mixer(semi.mix, semi.p, 1.0, classes),
-        first_step=int(semi.start * config.train.steps),
+        first_step=int(semi.start * config.train.planned_steps),
         weight=semi.weight,
         confidence=semi.confidence,
         consistency=semi.consistency,
+        class_weights=semi.class_weights,
         ignore_index=classes.ignore_index,
     )
 
 
 def build_batches(
-    config: Config, dataset: Dataset, rank: int = 0, ranks: int = 1
+    config: Config, dataset: Dataset, rank: int = 0, ranks: int = 1, masks: Masks | None = None
 ) -> tuple[LabelledBatches, UnlabelledBatches | None]:
-    """This rank's part of each step's batch, and of its unlabelled one if there are such images."""
+    """This rank's part of each step's batch, and of its unlabelled one if there are such images.
+
+    Given the `masks` of `semi.teacher`, its images count as labelled.
+    """
     train, bands, ignored = config.train, dataset.bands.count, dataset.classes.ignore_index
     assert train.crop is not None
-    files = DecodedCache(dataset, config.data.cache)
+    files, samples = DecodedCache(dataset, config.data.cache), list(dataset.split("train"))
+    if masks is not None and (taught := taught_samples(config, dataset)):
+        files = PseudoLabelledFiles(config, dataset, masks)
+        repeats = math.ceil(len(taught) / (TAUGHT_FOR_EACH_LABELLED * len(samples)))
+        samples = [*samples * repeats, *taught]
     crop = RandomCrop(train.crop, train.scale, train.flip, config.data.size)
     sharding = Sharding(config.seed, train.batch_size, rank, ranks)
 
@@ -198,22 +209,26 @@ def build_batches(
         return Augmentation(transforms, dataset.bands, ignored).tried_on(crop.size)
 
     augment = augmentation([*jitter(train.color_jitter, bands), *train.augment])
-    labelled = LabelledBatches(files, dataset.split("train"), crop, augment, sharding)
-    if not (dataset.unlabelled and config.semi.weight):
+    labelled = LabelledBatches(files, samples, crop, augment, sharding)
+    if not self_trains(config, dataset):
         return labelled, None
     weak, strong = augmentation(train.augment), augmentation(strong_colors(bands))
     return labelled, UnlabelledBatches(files, dataset.unlabelled, crop, weak, sharding, strong)
 
 
 def build_phases(
-    config: Config, dataset: Dataset, trainer: Trainer, size: tuple[int, int]
+    config: Config,
+    dataset: Dataset,
+    trainer: Trainer,
+    size: tuple[int, int],
+    masks: Masks | None = None,
 ) -> Phases:
     """`size` is the typical (height, width) of the images as the network sees them."""
     train, cluster, model = config.train, trainer.cluster, trainer.model
-    labelled, unlabelled = build_batches(config, dataset, cluster.rank, cluster.size)
-    taught = trainer.teacher.first_step if trainer.teacher else train.steps
-    caches = []
-    if isinstance(model, LightSegmenter) and (frozen := math.ceil(train.frozen * train.steps)):
+    labelled, unlabelled = build_batches(config, dataset, cluster.rank, cluster.size, masks)
+    taught = trainer.teacher.first_step if trainer.teacher else ENDLESS
+    caches, frozen = [], math.ceil(train.frozen * train.planned_steps)
+    if isinstance(model, LightSegmenter) and frozen:
         parts: list[tuple[Stream, range]] = [(labelled, range(frozen))]
         if unlabelled and taught < frozen:
             parts.append((unlabelled, range(taught, frozen)))
@@ -229,8 +244,9 @@ def build_phases(
     for cache in caches:
         cache.rounds = math.ceil(gib / train.cache_gib)
     workers = cluster.loader_workers(train.workers)
+    frozen = ENDLESS if train.frozen == 1 else frozen
     return Phases(
-        labelled, unlabelled, caches, train.steps, taught, workers, cluster.device.type == "cuda"
+        labelled, unlabelled, caches, frozen, taught, workers, cluster.device.type == "cuda"
     )
 
 
@@ -246,7 +262,7 @@ def build_validator(
         cluster,
         callbacks,
         steps=train.steps,
-        every=train.validate_every or max(-(-train.steps // 4), 100),
+        every=train.validate_every or max(-(-train.planned_steps // 4), 100),
         crop=train.crop,
         longer_side=config.data.size,
         image_size=size,

@@ -18,6 +18,12 @@ class Callbacks:
     def planned(self, plan: "Plan") -> None:
         """The first step is about to be taken."""
 
+    def replanned(self, steps: int) -> None:
+        """The run will end after another number of `steps`."""
+
+    def labelled(self, done: int, total: int) -> None:
+        """`semi.teacher` has labelled one more image."""
+
     def encoded(self, left: int) -> None:
         """One more view has been encoded, and so many are `left` for the whole run."""
 

@@ -1,9 +1,10 @@
 """Which model a config gets that names none, and the settings that suit that model."""
 
+import math
 from typing import Any
 
 from segaug.config import Config, override
-from segaug.config.model import LIGHT
+from segaug.config.model import CUSTOM, LIGHT
 from segaug.config.reading import given_settings
 from segaug.models.encoders import is_plain_vit
 from segaug.models.weights import holds_vit
@@ -21,7 +22,23 @@ LIGHT_SETTINGS: dict[str, Any] = {
     "loss.weight_power": 0.35,
     "mix.kind": "cutmix",
     "mix.p": 0.8,
+    "semi.class_weights": False,
 }
+# For any other student of `semi.teacher`: many cheap steps, where the labels are plenty.
+STUDENT_SETTINGS: dict[str, Any] = LIGHT_SETTINGS | {
+    "train.lr": 0.004,
+    "train.encoder_lr_scale": 0.4,
+    "train.layer_decay": 1.0,
+    "train.scale": (0.8, 1.25),
+    "mix.p": 0.5,
+}
+STUDENT_DECODERS = {
+    "upernet": {"decoder_channels": 48},
+    "fpn": {"decoder_pyramid_channels": 64, "decoder_segmentation_channels": 64},
+}
+STUDENT_CROP = 224
+FEW_LABELS, HANDFUL, MANY_LABELS = 6, 16, 20
+FEW_LABEL_STEPS = 200
 
 
 def with_model_defaults(config: Config) -> Config:
@@ -34,6 +51,25 @@ def with_model_defaults(config: Config) -> Config:
         is_light = holds_vit(model.encoder_weights)
     else:  # Any of these speaks of an FPN on a ResNet-18.
         is_light = model.pretrained and not (model.options or model.aux_weight)
-    if not is_light:
-        return config
-    return override(Config(), settings=LIGHT_SETTINGS | {"model.arch": LIGHT} | given)
+    if is_light:
+        return override(Config(), settings=LIGHT_SETTINGS | {"model.arch": LIGHT} | given)
+    if config.semi.teacher and model.arch != CUSTOM:
+        arch = given.get("model.arch", "upernet")
+        decoder = {"model.arch": arch, "model.options": STUDENT_DECODERS.get(arch, {})}
+        return override(Config(), settings=STUDENT_SETTINGS | decoder | given)
+    return config
+
+
+def most_steps(labelled: int, self_trains: bool) -> float:
+    """Beyond these, the light decoder learns a handful of images by heart, and loses points."""
+    if labelled >= HANDFUL:
+        return math.inf
+    return round(FEW_LABEL_STEPS * max(labelled / FEW_LABELS, 1) ** 2) * (3 if self_trains else 1)
+
+
+def few_label_settings(config: Config, labelled: int) -> dict[str, Any]:
+    """A few images show little of a rare class, and ISDA makes up for that. With more, it harms."""
+    if config.isda.strength != "auto" or config.semi.teacher:
+        return {}
+    balance = math.log(MANY_LABELS / labelled, MANY_LABELS / FEW_LABELS)
+    return {"isda.balance": round(min(max(balance, 0), 1), 2)}

@@ -67,6 +67,8 @@ class FeatureCache:
     rounds: int = 1
     views: list[View] = field(default_factory=list)
     _round: int | None = None
+    _chances: dict[int, np.ndarray] = field(default_factory=dict)
+    """For each class that the views show, each view's chance to be chosen for it."""
 
     def usual_tokens(self, size: tuple[int, int]) -> float:
         """In a view of an image of this (height, width)."""
@@ -82,7 +84,7 @@ class FeatureCache:
 
     def prepare(self, step: int) -> Iterator[int]:
         """Encode the views that `step` needs and lacks. Yields how many the run has left."""
-        turn = (step - self.steps.start) * self.rounds // len(self.steps)
+        turn = min((step - self.steps.start) * self.rounds // len(self.steps), self.rounds - 1)
         if turn == self._round:
             return
         sharding, self.views = self.stream.sharding, []
@@ -97,7 +99,10 @@ class FeatureCache:
             np.bincount(it.token_labels.ravel().clip(max=classes), minlength=classes + 1)
             for it in self.views
         ]
-        self._shown = np.sqrt(counts)[:, :classes]
+        shown = np.sqrt(counts).T[:classes]
+        self._chances = {
+            int(it): shown[it] / shown[it].sum() for it in np.flatnonzero(shown.any(1))
+        }
 
     def cut_view(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         """View `index` as the encoder takes it, with its labels."""
@@ -153,12 +158,10 @@ class FeatureCache:
 
     def _place(self, rng: np.random.Generator) -> tuple[View, int, int]:
         """A view, and the top and left of a crop in it."""
-        crop, classes = np.array(self._crop), np.flatnonzero(self._shown.any(0))
-        if classes.size and rng.random() < BY_CLASS:
-            label = rng.choice(classes)
-            view = self.views[
-                rng.choice(len(self.views), p=self._shown[:, label] / self._shown[:, label].sum())
-            ]
+        crop = np.array(self._crop)
+        if self._chances and rng.random() < BY_CLASS:
+            label = rng.choice(list(self._chances))
+            view = self.views[rng.choice(len(self.views), p=self._chances[label])]
             corner = rng.choice(np.argwhere(view.token_labels == label)) - rng.integers(crop)
         else:
             view = self.views[rng.integers(len(self.views))]

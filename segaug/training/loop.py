@@ -1,6 +1,6 @@
 """The training loop."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator
 
 from segaug.errors import Stopped, UserError
 from segaug.training.checkpoints import Checkpoints
@@ -16,11 +16,12 @@ MOST_SKIPPED_AT_THE_END = 3
 
 def fit(
     trainer: Trainer,
-    batches: Iterable[Pair],
+    batches: Iterator[Pair],
     validator: Validator,
     checkpoints: Checkpoints,
     logger: Logger,
     stop: StopRequest,
+    stepped: Callable[[int], None],
 ) -> None:
     """Take the remaining steps. The state is saved before each validation, which can then fail."""
 
@@ -37,10 +38,14 @@ def fit(
 
     if validator.is_due(trainer.steps_done) and not logger.has_miou:
         validate()
-    for batch, unlabelled in batches:  # On a request to stop, these may end early.
-        rate, figures = trainer.step(batch, unlabelled)
+    while trainer.steps_done < trainer.schedule.steps:
+        if (pair := next(batches, None)) is None:  # They end on a request to stop.
+            save()
+            raise Stopped
+        rate, figures = trainer.step(*pair)
         step = trainer.steps_done
         logger.record(step, rate, figures)
+        stepped(step)  # It may change the number of steps.
 
         is_failing = logger.skipped_in_a_row >= MOST_SKIPPED
         stopping, failing = trainer.cluster.anyone(stop.is_set, is_failing)
@@ -50,9 +55,6 @@ def fit(
             raise Stopped
         if validator.is_due(step):
             validate()
-    if trainer.steps_done < trainer.schedule.steps:
-        save()
-        raise Stopped
 
 
 def _diverged(step: int) -> UserError:

@@ -11,6 +11,7 @@ from segaug.data.workers import in_workers
 from segaug.training.feature_cache import FeatureCache
 
 Pair = tuple[Batch | Crops, UnlabelledBatch | Crops | None]
+ENDLESS = 2**53  # The loop ends the batches, since a run may change its number of steps.
 
 
 @dataclass
@@ -19,14 +20,15 @@ class Phases:
     unlabelled: UnlabelledBatches | None
     caches: list[FeatureCache]
     """Of the labelled images and perhaps the others, each for its own steps."""
-    steps: int
+    frozen_steps: int
     first_taught_step: int
     workers: int = 0
     pin_memory: bool = False
 
     @property
-    def frozen_steps(self) -> int:
-        return self.caches[0].steps.stop if self.caches else 0
+    def last_start(self) -> int:
+        """The step from which all steps are of one kind."""
+        return max(it for it in (0, self.frozen_steps, self.first_taught_step) if it < ENDLESS)
 
     def batches(self, start: int, goes_on: Callable[[int], bool]) -> Generator[Pair, None, None]:
         """Each step's labelled batch, and its unlabelled one or None. Closing ends the workers.
@@ -34,14 +36,13 @@ class Phases:
         After each view that is encoded, `goes_on` is told how many are left, and may end it all.
         """
         for step in range(start, self.frozen_steps):
-            caches = [cache for cache in self.caches if step in cache.steps]
+            caches = [cache for cache in self.caches if step >= cache.steps.start]
             if not all(goes_on(left) for cache in caches for left in cache.prepare(step)):
                 return
             yield caches[0].make(step), caches[1].make(step) if caches[1:] else None
         for cache in self.caches:
             cache.views = []
-        if (start := max(start, self.frozen_steps)) < self.steps:
-            yield from self._from_images(start)
+        yield from self._from_images(max(start, self.frozen_steps))
 
     def _from_images(self, start: int) -> Iterator[Pair]:
         taught = max(self.first_taught_step, start)
@@ -49,7 +50,7 @@ class Phases:
         with ExitStack() as stack:
 
             def stream(make: Callable[[int], Any], first: int) -> Iterator[Any]:
-                batches = in_workers(make, range(first, self.steps), workers, self.pin_memory)
+                batches = in_workers(make, range(first, ENDLESS), workers, self.pin_memory)
                 return stack.enter_context(closing(batches))
 
             others = stream(self.unlabelled.make, taught) if self.unlabelled else iter(())

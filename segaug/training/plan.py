@@ -1,6 +1,6 @@
 """What a run is about to do, and how long that will take."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -9,6 +9,7 @@ from segaug.config.model import CUSTOM
 from segaug.data import Dataset
 from segaug.formatting import counted, some
 from segaug.training.phases import Phases
+from segaug.training.pseudo_labels import taught_samples
 from segaug.training.trainer import Trainer
 from segaug.training.validation import Validator
 
@@ -29,9 +30,13 @@ class Plan:
     """In steps."""
     validated_images: float
 
+    def with_steps(self, steps: int) -> "Plan":
+        every = steps if self.validate_every == self.steps else self.validate_every
+        return replace(self, steps=steps, validate_every=every)
+
     def seconds_left(self, step: int, seconds_per_step: float, seconds_per_view: float) -> float:
         """From the time that the latest steps took; before fine-tuning, only until that starts."""
-        end = self.frozen_steps if step <= self.frozen_steps else self.steps
+        end = min(self.frozen_steps, self.steps) if step <= self.frozen_steps else self.steps
         taught = max(end - max(step, self.first_taught_step), 0)
         validations = -(-end // self.validate_every) - step // self.validate_every
         plain_step = seconds_per_step / (TAUGHT_STEP if step > self.first_taught_step else 1)
@@ -55,11 +60,13 @@ def make_plan(
     assert train.crop is not None
     counts = {name: len(dataset.split(name)) for name in ("train", "val")}
     unlabelled = f", {len(dataset.unlabelled):,} unlabelled" if trainer.teacher else ""
+    if taught := len(taught_samples(config, dataset)):
+        unlabelled = f", {taught:,} model-labelled by {config.semi.teacher}"
     network = f"{model.arch} on {model.encoder}"
     if model.arch == CUSTOM:
         network = f"your {type(trainer.model.encoder).__name__}"
     millions = sum(parameter.numel() for parameter in trainer.model.parameters()) / 1e6
-    epochs = train.steps * train.batch_size / counts["train"]
+    epochs = train.steps * train.batch_size / (counts["train"] + taught)
     device = trainer.cluster.device
     place = str(device) if device.type != "cpu" else counted(torch.get_num_threads(), "CPU thread")
     lines = [
@@ -73,12 +80,13 @@ def make_plan(
         f"on {place}, into {config.out}",
     ]
     if phases.caches:
-        tuned = f", then {train.steps - phases.frozen_steps:,} tune the encoder too"
+        frozen = min(phases.frozen_steps, train.steps)
+        tuned = f", then {train.steps - frozen:,} tune the encoder too"
         lines.append(
-            f"Phases:  {phases.frozen_steps:,} steps train the decoder on the cached features of "
+            f"Phases:  {frozen:,} steps train the decoder on the cached features of "
             f"{counted(sum(cache.count for cache in phases.caches), 'view')}"
             + tuned
-            * (phases.frozen_steps < train.steps)
+            * (frozen < train.steps)
         )
     if train.minutes and not trainer.steps_done:
         lines.append(f"Budget:  {train.minutes:g} minutes (train.minutes)")
@@ -89,7 +97,7 @@ def make_plan(
         trainer.steps_done,
         train.steps,
         train.batch_size,
-        trainer.teacher.first_step if trainer.teacher else train.steps,
+        phases.first_taught_step,
         phases.frozen_steps,
         validator.every,
         FORWARD_SHARE * validated / (train.batch_size * train.crop[0] * train.crop[1]),

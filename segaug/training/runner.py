@@ -27,8 +27,10 @@ from segaug.training.inheriting import Opener, with_inherited_settings
 from segaug.training.logger import Logger
 from segaug.training.loop import fit
 from segaug.training.plan import make_plan
+from segaug.training.pseudo_labels import Masks, pseudo_labels
 from segaug.training.run_dir import claimed
 from segaug.training.stopping import stop_requests
+from segaug.training.timekeeper import Timekeeper
 
 
 def train(
@@ -114,11 +116,13 @@ def _train(
 ) -> dict[str, Any]:
     run = Run(config.out)
     state = cluster.on_main(lambda: load_checkpoint(run, callbacks.note))
+    deadline = None
     if cluster.on_main(lambda: run.has_progress):
         model = build.build_segmenter(config, dataset, module, resumes=state is not None)
     else:
         planner = Planner(config, dataset, survey, module, cluster, started, callbacks.note)
         config, model = planner.plan()
+        deadline = planner.deadline
     checkpoints = Checkpoints(run, config.train.checkpoint_every, cluster)
     trainer = build.build_trainer(config, model, dataset, survey.train_pixels, cluster)
     if state:
@@ -131,7 +135,8 @@ def _train(
     del state
     size = resized(survey.typical_size, config.data.size)
     validator = build.build_validator(config, dataset, size, cluster, callbacks)
-    phases = build.build_phases(config, dataset, trainer, size)
+    masks: Masks = {}  # Filled once the plan is shown.
+    phases = build.build_phases(config, dataset, trainer, size, masks)
     callbacks.planned(make_plan(config, dataset, size, trainer, validator, phases))
 
     with stop_requests() as stop:
@@ -140,15 +145,23 @@ def _train(
         if not trainer.steps_done:
             checkpoints.save(trainer)
         try:
+            if config.semi.teacher:
+                masks |= cluster.on_main(lambda: pseudo_labels(config, dataset, callbacks, stop))
+            timekeeper = Timekeeper(
+                config, deadline, phases.last_start, trainer.schedule, validator, cluster, callbacks
+            )
             with closing(Logger(run, trainer.steps_done, cluster, callbacks)) as logger:
 
                 def goes_on(views_left: int) -> bool:
                     callbacks.encoded(views_left)
+                    timekeeper.encoded(views_left)
                     logger.leave_out_pause()
                     return not cluster.anyone(stop.is_set)[0]
 
+                if cluster.anyone(stop.is_set)[0]:
+                    raise Stopped
                 with closing(phases.batches(trainer.steps_done, goes_on)) as batches:
-                    fit(trainer, batches, validator, checkpoints, logger, stop)
+                    fit(trainer, batches, validator, checkpoints, logger, stop, timekeeper.stepped)
             with stop.at_once():
                 metrics = validator.finish(trainer.result)
         except Stopped:

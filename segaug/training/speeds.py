@@ -1,17 +1,18 @@
 """Timing a run's parts on this machine, with a copy of its model."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from statistics import fmean
 from time import monotonic
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from segaug.config import Config, override
-from segaug.data import Dataset, Survey
+from segaug.data import Dataset, Sample, Survey
 from segaug.data.splits import evenly_spaced
 from segaug.data.transforms import resized
 from segaug.devices import autocast, choose_precision
@@ -91,15 +92,21 @@ class Stopwatch:
             return view, (monotonic() - start) / steps
 
     def _image(self) -> float:
-        dataset, samples = self.dataset, list(self.dataset.split("val"))
+        dataset, samples = self.dataset, self.dataset.split("val")
         settings = self.config.eval, self.cluster.device, dataset.bands, self.config.data.size
         predictor = Predictor(self.model, dataset.classes, *settings)
-        laps: list[float] = []
-        for sample in evenly_spaced(samples, min(len(samples), 4)):
-            laps += _laps(predictor.label([dataset.read(it)[0]]) for it in [sample])
-            if sum(laps) > 2:
-                break
-        return fmean(laps[1:] or laps)
+        return seconds_per_image(predictor, samples, lambda it: dataset.read(it)[0])
+
+
+def seconds_per_image(
+    predictor: Predictor, samples: Sequence[Sample], read: Callable[[Sample], np.ndarray]
+) -> float:
+    laps: list[float] = []
+    for sample in evenly_spaced(samples, 4):
+        laps += _laps(predictor.label([read(it)]) for it in [sample])
+        if sum(laps) > 2:
+            break
+    return fmean(laps[1:] or laps)
 
 
 def _laps(work: Iterator[Any]) -> Iterator[float]:

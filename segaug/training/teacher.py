@@ -26,11 +26,13 @@ class Teacher(Ema):
         weight: float,
         confidence: float,
         consistency: float,
+        class_weights: bool,
         ignore_index: int,
     ) -> None:
         super().__init__(student, decay)
         self.mix, self.first_step, self.ignore_index = mix, first_step, ignore_index
         self.weight, self.confidence, self.consistency = weight, confidence, consistency
+        self.class_weights = class_weights
 
     def start_from(self, student: Segmenter) -> None:
         self.model.load_state_dict(student.state_dict())
@@ -55,7 +57,8 @@ class Teacher(Ema):
         Dividing by the confident pixels alone would give a few early guesses the full weight.
         """
         settings = self.ignore_index, criterion.align_corners, criterion.backend
-        total, _ = loss_sums(logits, labels, None, criterion.weight, *settings)
+        weight = criterion.weight if self.class_weights else None
+        total, _ = loss_sums(logits, labels, None, weight, *settings)
         loss = mean_of(total, mean_over_ranks(valid.sum()))
         if self.consistency:
             size = logits.shape[2:]

@@ -186,7 +186,10 @@ class Trainer:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.steps_done = state["step"]
-        has_more_steps = state["steps"] != self.schedule.steps
+        has_more_steps = state["steps"] not in (
+            self.schedule.steps,
+            *self.schedule.replanned.values(),
+        )
         self.schedule.restart = self.steps_done if has_more_steps else state["restart"]
         for name, part in self._parts().items():
             part.load_state_dict(state[name])

@@ -17,10 +17,11 @@ from segaug.errors import Stopped, UserError
 from segaug.mixing import ClassMix, CutMix
 from segaug.models import build_model
 from segaug.run import Run
-from segaug.training import Callbacks, budget, build, speeds, train
-from segaug.training.defaults import with_model_defaults
+from segaug.training import Callbacks, budget, build, speeds, timekeeper, train
+from segaug.training.defaults import few_label_settings, with_model_defaults
 from segaug.training.mixing import mix_crops
 from segaug.training.muon import Muon
+from segaug.training.trainer import Trainer
 
 TINY = [
     *("model.encoder=tu-test_vit", "model.pretrained=false", "device=cpu", "train.batch_size=4"),
@@ -232,3 +233,40 @@ def test_minutes_replace_a_recipes_steps():
 def test_what_cannot_work_is_refused(light, words, message):
     with pytest.raises(UserError, match=message):
         train(light("train.steps=2", *words.split()))
+
+
+@pytest.mark.usefixtures("steady_machine")
+@pytest.mark.parametrize(("slowness", "frozen"), [(2, 1), (0.6, 1), (1.5, 0.2)])
+def test_a_run_keeps_its_budget_when_the_speed_changes_and_still_repeats(
+    light, interrupt, tmp_path, monkeypatch, slowness, frozen
+):
+    clock, step = [0], Trainer.step
+
+    def timed_step(trainer, batch, *more):
+        clock[0] += slowness * (0.25 if isinstance(batch, Crops) else 0.5)
+        return step(trainer, batch, *more)
+
+    monkeypatch.setattr(Trainer, "step", timed_step)
+    monkeypatch.setattr("segaug.training.runner.monotonic", lambda: 0)
+    monkeypatch.setattr(timekeeper, "monotonic", lambda: clock[0])
+    train(light("train.minutes=0.6", "train.views=5", f"train.frozen={frozen}"))
+    run = Run(light().out)
+    plan = run.config().train
+    assert clock[0] + 2 + 6 + 5 == pytest.approx(0.96 * 36, abs=1.8)
+    assert (plan.steps < plan.replanned[0]) == (slowness > 1)
+    assert [entry["step"] for entry in run.log() if "miou" in entry] == [plan.steps]
+
+    interrupt(again := load_config(run.config_file, [f"out={tmp_path}/again"]), 5)
+    train(again)
+    torch.testing.assert_close(weights(light()), weights(again), rtol=0, atol=0)
+    shorter = load_config(run.config_file, ["train.steps=4", f"out={tmp_path}/shorter"])
+    train(shorter)
+    assert Run(shorter.out).log()[-1]["lr"] == pytest.approx(plan.lr / 4)
+
+
+@pytest.mark.parametrize(
+    ("labelled", "words", "balance"),
+    [(3, [], 1), (6, [], 1), (11, [], 0.5), (400, [], 0), (6, ["isda.strength=1"], None)],
+)
+def test_isda_favours_rare_classes_more_with_fewer_labels(labelled, words, balance):
+    assert few_label_settings(load_config(None, words), labelled).get("isda.balance") == balance
