@@ -1,6 +1,8 @@
 """mIoU against minutes, for the default model and for a ResNet-18, as a table and a plot.
 
 DATA holds `camvid`, `camvid_hard` and `leaves`. Run it on an idle machine; repeating it resumes.
+`semi` also learns from the images whose labels are left out, and `student` is a ResNet-18 that it
+teaches.
 """
 
 import argparse
@@ -19,12 +21,16 @@ SETS = {"camvid": ([*CAMVID, "data.ignore=11"], 367), "leaves": ([], 400)}
 # The ResNet-18 is camvid-cpu's, the best that we have found for minutes on a CPU.
 MODELS = {
     "default": [],
+    "semi": ["semi.weight=1"],
+    "student": ["semi.weight=1", "model.encoder=tu-resnet18"],
     "resnet18": [
         *("model.arch=upernet", "model.options.decoder_channels=48", "train.crop=224"),
         *("train.scale=0.8,1.4", "train.color_jitter=0.2", "train.lr=0.002"),
         *("loss.weight_power=0.35", "eval.scales=1.2", "eval.flip=true"),
     ],
 }
+COLOURS = {"default": BLUE, "semi": "tab:green", "student": "tab:orange", "resnet18": GREY}
+TEACHER_MINUTES = 6
 
 
 def segaug(*words):
@@ -39,6 +45,10 @@ def measure(data, out, name, labels, model, minutes):
         words, images = SETS[name]
         few = [f"data.labelled_share={labels / images}", "semi.weight=0"] if labels else []
         words = [f"data.root={data / name}", *words, *few, *MODELS[model]]
+        if model == "student":
+            words.append(
+                f"semi.teacher={measure(data, out, name, labels, 'semi', TEACHER_MINUTES)}"
+            )
         start = time.perf_counter()
         segaug("train", *words, f"train.minutes={minutes}", f"out={run}")
         row = {"set": name, "labels": labels, "model": model, "budget": minutes}
@@ -49,6 +59,7 @@ def measure(data, out, name, labels, model, minutes):
             segaug("evaluate", run, f"data.root={data}/camvid_hard", "--json", run / "hard.json")
         row["miou"] = {key: json.loads(file.read_text())["miou"] for key, file in files.items()}
         result.write_text(json.dumps(row))
+    return run
 
 
 def plot(rows, path):
@@ -67,7 +78,7 @@ def plot(rows, path):
                 axes.plot(
                     *zip(*points, strict=True),
                     "s:" if labels else "o-",
-                    color=BLUE if model == "default" else GREY,
+                    color=COLOURS[model],
                     label=f"{model}, {labels or 'all'} labels",
                 )
             axes.set(
@@ -84,7 +95,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=["default", "resnet18"])
     parser.add_argument("--minutes", nargs="*", type=float, default=[4, 8, 15])
     parser.add_argument("--labels", nargs="+", type=int, default=[0, 20], help="0 is all")
     parser.add_argument("--out", type=Path, default=Path("runs/accuracy"))
