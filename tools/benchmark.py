@@ -24,6 +24,8 @@ PARTS = [
     "light",
     "pick",
     "score",
+    "measures",
+    "review",
     "check",
     "start",
 ]

@@ -5,11 +5,10 @@ import numpy as np
 from segaug.evaluation.per_image import ImageCounts
 from segaug.formatting import counted
 
-RESAMPLES = 2000
+RESAMPLES, AT_ONCE = 2000, 100
 # More groups are dealt at random into this many lots. Sums of independent groups vary as the groups
 # do, so the interval stays, and its time no longer grows with the images.
-MOST_LOTS = 1000
-CLASSES_AT_ONCE = 128
+MOST_LOTS = 500
 
 
 def resampled_mious(counts: ImageCounts) -> np.ndarray:
@@ -21,22 +20,21 @@ def resampled_mious(counts: ImageCounts) -> np.ndarray:
     groups = counts.groups if counts.group_count > 1 else np.arange(len(counts.names))
     lot_of_group = rng.permutation(groups.max() + 1) % MOST_LOTS
     lot, lots = lot_of_group[groups[counts.image]], lot_of_group.max() + 1
-    draws = rng.integers(lots, size=(RESAMPLES, lots)) + lots * np.arange(RESAMPLES)[:, None]
-    times_drawn = np.bincount(draws.ravel(), minlength=draws.size).reshape(-1, lots).astype(float)
-
     column = (np.cumsum(np.bincount(counts.label) > 0) - 1)[counts.label]  # Skips absent classes.
     width = column.max(initial=0) + 1
-    tables = [
+    hits, union = (
         np.bincount(lot * width + column, pixels, lots * width).reshape(lots, width)
         for pixels in (counts.hits, counts.union)
-    ]
-    sums, present = np.zeros((2, RESAMPLES))
-    for start in range(0, width, CLASSES_AT_ONCE):
-        hits, union = (times_drawn @ it[:, start : start + CLASSES_AT_ONCE] for it in tables)
-        sums += (hits / union.clip(min=1)).sum(1)
-        present += np.count_nonzero(union, axis=1)
-    # A resample may hold nothing but ignored pixels.
-    return sums[present > 0] / present[present > 0]
+    )
+    mious, offsets = [], lots * np.arange(AT_ONCE)[:, None]
+    for _ in range(RESAMPLES // AT_ONCE):
+        draws = rng.integers(lots, size=(AT_ONCE, lots)) + offsets
+        times = np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape).astype(float)
+        unions = times @ union
+        sums, present = (times @ hits / unions.clip(min=1)).sum(1), (unions > 0).sum(1)
+        # A resample may hold nothing but ignored pixels.
+        mious.append(sums[present > 0] / present[present > 0])
+    return np.concatenate(mious)
 
 
 def interval(estimate: float, resampled: np.ndarray) -> list[float]:

@@ -1,7 +1,7 @@
 """Finding bad labels: where a model is sure that a mask is wrong."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import tee
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,14 +9,18 @@ import cv2
 import numpy as np
 
 from segaug.data import Dataset, Sample
+from segaug.data.splits import evenly_spaced
 from segaug.data.values import run_lengths
+from segaug.evaluation.counting import RunLengths
 from segaug.evaluation.model import check_classes
+from segaug.evaluation.scores import Scores
 from segaug.inference.areas import class_areas
 from segaug.threads import in_threads
 
 if TYPE_CHECKING:
     from segaug.inference import Predictor
 
+TRIAL_IMAGES, AS_WELL = 8, 0.95
 SURE_LEAD = 0.5
 LEAD_POWER = 4  # A lead of 0.5 then counts a tenth as much as one of 0.9.
 RIM_WEIGHT = 0.1  # Any model and mask differ by a pixel along borders. Not 0, for thin classes.
@@ -40,15 +44,41 @@ def find_disputes(
     predictor: "Predictor", dataset: Dataset, samples: Sequence[Sample]
 ) -> Iterator[Dispute]:
     check_classes(predictor, dataset)
+    turn: Callable[[np.ndarray], np.ndarray] = np.asarray
+    if _reads_upside_down(predictor, dataset, samples):
+        turn = _upside_down
+        dataset.notes.append(
+            "The images were predicted upside down. The model does as well that way up, and "
+            "recalls less of the masks that it trained on."
+        )
     pairs, copies = tee(in_threads(dataset.read, samples))
-    for sample, (image, labels), (prediction, leads) in zip(
-        samples, pairs, predictor.leads(copies), strict=True
-    ):
+    results = predictor.leads((turn(image), turn(labels)) for image, labels in copies)
+    for sample, (image, labels), maps in zip(samples, pairs, results, strict=True):
+        prediction, leads = map(turn, maps)
         # Under data.size, one of the model's pixels is several of the image's.
         rim = math.ceil(max(labels.shape) / predictor.size) if predictor.size else 1
         entry = {"image": str(sample.image), "mask": str(sample.mask), "page": sample.page}
         entry |= measure_dispute(labels, prediction, leads, dataset.classes.names, rim)
         yield Dispute(sample, image, labels, prediction, leads, entry)
+
+
+def _upside_down(pixels: np.ndarray) -> np.ndarray:
+    return pixels[::-1].copy()
+
+
+def _reads_upside_down(predictor: "Predictor", dataset: Dataset, samples: Sequence[Sample]) -> bool:
+    """Whether the model scores about as well on validation images that are flipped top to bottom.
+
+    Training learns a wrong mask by heart, at any scale and mirrored too, and then agrees with it.
+    """
+    count = min(math.ceil(len(samples) / 10), TRIAL_IMAGES)
+    upright, flipped = Scores(dataset.classes), Scores(dataset.classes)
+    for sample in evenly_spaced(dataset.splits.get("val") or list(samples), count):
+        image, labels = dataset.read(sample)
+        straight, turned = predictor.label([image, _upside_down(image)])
+        upright.add(sample.name, RunLengths.of(labels, straight))
+        flipped.add(sample.name, RunLengths.of(labels, _upside_down(turned)))
+    return flipped.miou >= AS_WELL * upright.miou
 
 
 def measure_dispute(

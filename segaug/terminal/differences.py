@@ -5,8 +5,8 @@ from typing import Any
 from segaug.evaluation.bootstrap import what_was_resampled
 from segaug.evaluation.paired import FEWEST_GROUPS
 from segaug.formatting import counted, percent
-from segaug.terminal.console import console, say
-from segaug.terminal.tables import new_table
+from segaug.terminal.console import say
+from segaug.terminal.tables import print_table
 
 _VERDICTS = {
     "better": "{other} is better than {baseline}.",
@@ -20,40 +20,43 @@ def print_comparison(summary: dict[str, Any]) -> None:
     if not summary["variants"]:
         return
     baseline, *others = summary["variants"]
-    table = new_table("variant", "mIoU", "difference", "95% interval", "time", "verdict")
-    table.add_row(
-        baseline["name"],
-        percent(baseline["miou"]),
-        "",
-        "",
-        f"{baseline['seconds']:.0f} s",
-        "baseline",
-    )
-    for variant in others:
-        table.add_row(
+    say("")
+    if others:
+        print_table(
+            ["class", *(variant["name"] for variant in others)],
+            [
+                [name, *(_signed(it["class_differences"].get(name)) for it in others)]
+                for name in others[0]["class_differences"]
+            ],
+        )
+    seconds = f"{baseline['seconds']:.0f} s"
+    rows = [[baseline["name"], percent(baseline["miou"]), "", "", seconds, "baseline"]]
+    rows += [
+        [
             variant["name"],
             percent(variant["miou"]),
             _signed(variant["difference"]),
             " to ".join(map(_signed, variant["interval"] or [None])),
             f"{variant['seconds'] / max(baseline['seconds'], 1e-3):.2f}×",
             _verdict(variant),
-        )
-    by_class = new_table("class", *(variant["name"] for variant in others))
-    for name in others[0]["class_differences"] if others else ():
-        by_class.add_row(name, *(_signed(v["class_differences"].get(name)) for v in others))
-    console.print(*(["", by_class] if others else []), "", table)
+        ]
+        for variant in others
+    ]
+    print_table(["variant", "mIoU", "difference", "95% interval", "time", "verdict"], rows)
 
 
 def print_paired(result: dict[str, Any]) -> None:
     """Print what `paired_difference` gave for the two `runs`."""
     baseline, other = result["runs"]
-    table = new_table("IoU", "baseline", "other", "difference")
-    for name, difference in result["class_differences"].items():
-        table.add_row(name, *(percent(it[name]) for it in result["iou"]), _signed(difference))
-    table.add_section()
-    table.add_row("mean", *map(percent, result["miou"]), _signed(result["difference"]))
     say(f"Baseline: {baseline}\nOther:    {other}\n")
-    console.print(table, "")
+    print_table(
+        ["IoU", "baseline", "other", "difference"],
+        [
+            [name, *(percent(iou[name]) for iou in result["iou"]), _signed(difference)]
+            for name, difference in result["class_differences"].items()
+        ],
+        ["mean", *map(percent, result["miou"]), _signed(result["difference"])],
+    )
     images = len(result["images"])
     say(f"mIoU {_signed(result['difference'])} on the same {counted(images, 'image')}")
     if bounds := result["interval"]:

@@ -1,14 +1,15 @@
 """Scores as tables, in percent."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from rich import box
-from rich.table import Table
-from rich.text import Text
+from rich.cells import cell_len, set_cell_size
 
 from segaug.evaluation.bootstrap import what_was_resampled
 from segaug.formatting import counted, percent
 from segaug.terminal.console import console, say
+
+Row = Sequence[str]
 
 # Each column's title, its key in the JSON, and the key of its mean.
 _CLASS_COLUMNS = [
@@ -46,7 +47,6 @@ def print_disputes(ranked: list[dict[str, Any]], count: int) -> None:
     """Print the first of a review's `disputes`."""
     shown = [entry for entry in ranked[:count] if entry["score"]]
     for place, entry in enumerate(shown, start=1):
-        # Lines, not a table, which would break long paths.
         page = "" if entry["page"] is None else f"[{entry['page']}]"
         say(
             f"{place:3}. {entry['score']:.3f}  {entry['image']}{page}  "
@@ -56,25 +56,29 @@ def print_disputes(ranked: list[dict[str, Any]], count: int) -> None:
     say(f"The {len(shown)} most disputed of {masks}." if shown else f"No dispute in {masks}.")
 
 
-def new_table(first: str, *others: str) -> Table:
-    """A column of names, and columns of figures."""
-    table = Table(first, box=box.SIMPLE, show_edge=False)
-    table.columns[0].overflow = "fold"
-    for name in others:
-        table.add_column(Text(name), justify="right")
-    return table
+def print_table(header: Row, rows: Sequence[Row], footer: Row = ()) -> None:
+    """A column of names, then columns of figures. rich's tables are too slow for 1,000 rows."""
+    table = [header, *rows, *([footer] if footer else [])]
+    first, *widths = (max(map(cell_len, column)) for column in zip(*table, strict=True))
+    lines = [
+        "   ".join([set_cell_size(name, first), *map(str.rjust, figures, widths)]).rstrip()
+        for name, *figures in table
+    ]
+    rule = ("─" if console.encoding.startswith("utf") else "-") * cell_len(lines[0])
+    last = [rule, lines.pop()] if footer else []
+    say("\n".join([lines[0], rule, *lines[1:], *last, ""]))
 
 
 def _print_measures(
     kind: str, columns: list[tuple[str, str, str]], metrics: dict[str, Any]
 ) -> None:
     columns = [it for it in columns if it[1] in metrics]  # A stored run may lack the newer ones.
-    table = new_table(kind, *(title for title, *_ in columns))
-    for name in metrics[columns[0][1]]:
-        table.add_row(name, *(_cell(metrics[key], name, key) for _, key, _ in columns))
-    table.add_section()
-    table.add_row("mean", *(percent(metrics[mean]) if mean else "" for *_, mean in columns))
-    console.print(table, "")
+    titles, keys, means = zip(*columns, strict=True)
+    print_table(
+        [kind, *titles],
+        [[name, *(_cell(metrics[key], name, key) for key in keys)] for name in metrics[keys[0]]],
+        ["mean", *(percent(metrics[key]) if key else "" for key in means)],
+    )
 
 
 def _cell(values: dict[str, float | None], name: str, key: str) -> str:

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from segaug.data import ClassMap
-from segaug.evaluation import Scores, bootstrap
+from segaug.evaluation import Scores
 from segaug.evaluation.counting import RunLengths
 from segaug.evaluation.paired import paired_difference
 
@@ -85,8 +85,7 @@ def test_what_divides_by_nothing_is_null():
 
 
 @pytest.mark.parametrize(("images", "group_size"), [(40, 1), (120, 8), (1500, 1)])
-def test_the_interval_is_a_bootstrap_of_groups(images, group_size, monkeypatch):
-    monkeypatch.setattr(bootstrap, "CLASSES_AT_ONCE", 3)
+def test_the_interval_is_a_bootstrap_of_groups(images, group_size):
     truth, errors = draw(images, group_size=group_size)
     prediction = predict(truth, errors)
     metrics = scored(truth, prediction, group_size=group_size).to_json()

@@ -13,8 +13,10 @@ from typer.testing import CliRunner
 import segaug
 from segaug import api
 from segaug.cli import app
+from segaug.config import DataConfig
+from segaug.data import open_dataset
 from segaug.errors import UserError
-from segaug.evaluation.review import measure_dispute
+from segaug.evaluation.review import find_disputes, measure_dispute
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures/format-1"
 NAMES = ["ground", "<b>leaf</b>", "lesion"]
@@ -94,6 +96,43 @@ def test_a_mended_mask_leaves_the_top(model, data, tmp_path):
     result = api.review(model, data={"root": mended, "split": "train"}, out=tmp_path / "page.html")
     stems = [Path(path).stem for path in result["images"]]
     assert (len(stems), set(stems[:2])) == (16, {"03", "11"})
+
+
+class KnowsItsMasksByHeart:
+    """Gives a training image's own mask. Otherwise it tells classes by colour, if it can."""
+
+    size = None
+
+    def __init__(self, dataset, needs_upright):
+        self.classes, self.needs_upright = dataset.classes, needs_upright
+        self.known = {
+            image.tobytes(): mask for image, mask in map(dataset.read, dataset.split("train"))
+        }
+        self.upright = {dataset.read_image(it).tobytes() for it in dataset.split("val")}
+
+    def label(self, images):
+        def guess(image):
+            is_lost = self.needs_upright and image.tobytes() not in self.upright
+            return np.uint8(image.argmax(2) * (not is_lost))
+
+        return [self.known.get(image.tobytes(), guess(image)) for image in images]
+
+    def leads(self, pairs):
+        for image, labels in pairs:
+            (prediction,) = self.label([image])
+            yield prediction, np.float32((prediction != labels) & (labels != 255))
+
+
+@pytest.mark.parametrize(("needs_upright", "found"), [(False, ["03", "07", "11"]), (True, [])])
+def test_images_are_turned_upside_down_if_the_model_can_read_them(needs_upright, found, data):
+    dataset = open_dataset(DataConfig(root=data))
+    model = KnowsItsMasksByHeart(dataset, needs_upright)
+    disputed = [
+        it for it in find_disputes(model, dataset, dataset.split("train")) if it.leads.any()
+    ]
+    assert [it.sample.name for it in disputed] == found
+    for it in disputed:
+        assert (it.prediction == it.image.argmax(2)).all()
 
 
 def test_leads_are_differences_of_probabilities(model, monkeypatch):

@@ -2,6 +2,7 @@
 
 import subprocess
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -48,9 +49,7 @@ def calls(run):
 
 def commands(run):
     def compare(name, job, folder, *words, rounds):
-        plain = python(
-            "-P", plain_model.__file__, job, run / "smp.pt", folder, stderr=subprocess.DEVNULL
-        )
+        plain = plain_command(job, run, folder)
         return Row(name, *slow_milliseconds(plain, command(job, run, *words), rounds=rounds))
 
     for size, count in SIZES.items():
@@ -63,6 +62,11 @@ def commands(run):
             name = f"`segaug {job}`, {count} of {size[1]}×{size[0]}"
             yield compare(name, job, folder, *words, rounds=1 if size[0] > 1000 else 3)
     yield compare("`segaug export`", "export", run, "--out", run / "model.onnx", rounds=1)
+
+
+def plain_command(job, run, folder):
+    words = "-m", plain_model.__name__, job, run / "smp.pt", folder
+    return python(*words, cwd=Path(__file__).parents[1], stderr=subprocess.DEVNULL)
 
 
 def write_models(folder):
