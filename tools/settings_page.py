@@ -17,8 +17,10 @@ INTRODUCTION = """\
 | `segaug check [CONFIG] key=value…` | [Shows how data is read](data.md), and every bad file |
 | `segaug train [CONFIG] key=value…` | [Trains](training.md), or resumes |
 | `segaug compare CONFIG key=value…` | [Compares variants](training.md#comparing-settings) |
-| `segaug evaluate RUN key=value…` | [Scores a run](inference.md) |
-| `segaug predict RUN IMAGES --out DIR` | [Writes a mask](inference.md#predict) for each image |
+| `segaug compare RUN OTHER_RUN` | [Tells which run is better](scores.md#comparing-two-runs) |
+| `segaug evaluate RUN key=value…` | [Scores a run](scores.md) |
+| `segaug review RUN` | [Finds bad labels](scores.md#reviewing-labels) |
+| `segaug predict RUN IMAGES --out DIR` | [Writes masks or areas](inference.md#predict) |
 | `segaug score PREDICTIONS data.root=…` | Scores any tool's saved predictions |
 | `segaug export RUN --out FILE.onnx` | [Writes ONNX](inference.md#onnx) |
 
