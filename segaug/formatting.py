@@ -28,3 +28,9 @@ def counted(count: int, noun: str) -> str:
 def spreadsheet_text(text: str) -> str:
     """A CSV cell that a spreadsheet shows, and does not run as a formula."""
     return f"'{text}" if text.startswith(FORMULA_STARTS) else text
+
+
+def what_was_resampled(images: int, groups: int) -> str:
+    if groups == 1 < images:
+        return "the images of one group, which tells nothing of other groups"
+    return counted(groups, "group" if groups < images else "image")

@@ -3,7 +3,6 @@
 import numpy as np
 
 from segaug.evaluation.per_image import ImageCounts
-from segaug.formatting import counted
 
 RESAMPLES, AT_ONCE = 2000, 100
 # More groups are dealt at random into this many lots. Sums of independent groups vary as the groups
@@ -42,9 +41,3 @@ def interval(estimate: float, resampled: np.ndarray) -> list[float]:
     ordered = np.sort(resampled)
     tail = round(0.025 * len(ordered))
     return [float(min(ordered[tail], estimate)), float(max(ordered[-1 - tail], estimate))]
-
-
-def what_was_resampled(images: int, groups: int) -> str:
-    if groups == 1 < images:
-        return "the images of one group, which tells nothing of other groups"
-    return counted(groups, "group" if groups < images else "image")

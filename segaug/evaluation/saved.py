@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from segaug.formatting import some
 from segaug.inference import coco
 from segaug.threads import in_threads
 
+PIXELS_FOR_THREADS = 1 << 17  # On smaller masks, threads mostly wait for the interpreter's lock.
 _CITYSCAPES_FRAME = re.compile(r".+?_\d{6}_\d{6}")
 
 
@@ -59,7 +61,10 @@ class SavedPredictions(ABC):
             return self._compare(sample, labels, truth.instances(sample, labels))
 
         scores = Scores(self.classes)
-        for sample, runs in zip(truth.samples, in_threads(compare, truth.samples), strict=True):
+        first = compare(truth.samples[0])
+        each = in_threads if first.lengths.sum() >= PIXELS_FOR_THREADS else map
+        compared = chain([first], each(compare, truth.samples[1:]))
+        for sample, runs in zip(truth.samples, compared, strict=True):
             scores.add(sample.name, runs, dataset.group_of(sample))
             if progress:
                 progress()
@@ -107,12 +112,12 @@ class _MaskFolder(SavedPredictions):
         }
         owners |= {frame(sample.file_name): sample.file_name for sample in samples}
         self.paths: dict[str, Path] = {}
-        extra = []
+        extra, depth = [], len(self.path.parts)
         for path in self.files:
-            within = path.relative_to(self.path)
-            name = owners.get(within.with_suffix("").as_posix()) or owners.get(frame(path.stem))
+            within = "/".join(path.parts[depth:])
+            name = owners.get(within.removesuffix(path.suffix)) or owners.get(frame(path.stem))
             if name is None:
-                extra.append(within.as_posix())
+                extra.append(within)
             elif (first := self.paths.setdefault(name, path)) != path:
                 raise UserError(f"{first} and {path} both predict {name}. Remove one of them.")
         names = dict.fromkeys(sample.file_name for sample in samples)

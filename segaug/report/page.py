@@ -11,7 +11,7 @@ from segaug.config import Config
 from segaug.data import ClassMap, colorize, reopen_dataset
 from segaug.data.in_memory import TorchData
 from segaug.errors import UserError
-from segaug.evaluation.bootstrap import what_was_resampled
+from segaug.formatting import what_was_resampled
 from segaug.inference import Predictor, load
 from segaug.report.curves import draw_curves
 from segaug.report.drawing import image_uri

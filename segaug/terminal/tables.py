@@ -5,8 +5,7 @@ from typing import Any
 
 from rich.cells import cell_len, set_cell_size
 
-from segaug.evaluation.bootstrap import what_was_resampled
-from segaug.formatting import counted, percent
+from segaug.formatting import counted, percent, what_was_resampled
 from segaug.terminal.console import console, say
 
 Row = Sequence[str]

@@ -267,6 +267,7 @@ def test_mistakes_give_a_message_and_no_traceback(run, tmp_path, segaug_command)
         assert "Traceback" not in result.stderr
 
 
-def test_scoring_loads_no_torch():
-    code = "import sys, segaug.cli, segaug.evaluation; sys.exit('torch' in sys.modules)"
+@pytest.mark.parametrize(("module", "heavy"), [("cli", "numpy"), ("evaluation", "torch")])
+def test_help_loads_no_numpy_and_scoring_no_torch(module, heavy):
+    code = f"import sys, segaug.cli, segaug.{module}; sys.exit('{heavy}' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
