@@ -25,6 +25,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def with_page(path: str, page: int | None) -> str:
+    return path if page is None else f"{path}[{page}]"
+
+
 def spreadsheet_text(text: str) -> str:
     """A CSV cell that a spreadsheet shows, and does not run as a formula."""
     return f"'{text}" if text.startswith(FORMULA_STARTS) else text

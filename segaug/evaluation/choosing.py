@@ -50,9 +50,10 @@ def data_for_review(
     run: Run, overrides: Sequence[str], tensors: "TorchData | None" = None
 ) -> tuple[Dataset, list[Sample]]:
     """The training and validation images, trained on or not, or the split that `overrides` name."""
-    dataset, _ = data_for_run(run, [*overrides, "data.split=all"], tensors)
     if _names_split(overrides):
-        return dataset, list(dataset.split(run.config(overrides).data.split))
+        dataset, split = data_for_run(run, overrides, tensors)
+        return dataset, list(dataset.split(split))
+    dataset, _ = data_for_run(run, [*overrides, "data.split=all"], tensors)
     samples = [it for split in ("train", "val") for it in dataset.parts.get(split, [])]
     return dataset, samples or list(dataset.split("all"))
 

@@ -1,8 +1,8 @@
 """Finding bad labels: where a model is sure that a mask is wrong."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from itertools import tee
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cv2
@@ -20,7 +20,7 @@ from segaug.threads import in_threads
 if TYPE_CHECKING:
     from segaug.inference import Predictor
 
-TRIAL_IMAGES, AS_WELL = 8, 0.95
+TRIAL_IMAGES, AS_WELL = 8, 0.95  # Upside down, leaves keep over 99% of their mIoU; streets 33%.
 SURE_LEAD = 0.5
 LEAD_POWER = 4  # A lead of 0.5 then counts a tenth as much as one of 0.9.
 RIM_WEIGHT = 0.1  # Any model and mask differ by a pixel along borders. Not 0, for thin classes.
@@ -51,10 +51,15 @@ def find_disputes(
             "The images were predicted upside down. The model does as well that way up, and "
             "recalls less of the masks that it trained on."
         )
-    pairs, copies = tee(in_threads(dataset.read, samples))
-    results = predictor.leads((turn(image), turn(labels)) for image, labels in copies)
-    for sample, (image, labels), maps in zip(samples, pairs, results, strict=True):
-        prediction, leads = map(turn, maps)
+    waiting: deque[tuple[np.ndarray, np.ndarray]] = deque()  # `tee` would hold dozens of images.
+
+    def inputs() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for image, labels in in_threads(dataset.read, samples):
+            waiting.append((image, labels))
+            yield turn(image), turn(labels)
+
+    for sample, maps in zip(samples, predictor.leads(inputs()), strict=True):
+        (image, labels), (prediction, leads) = waiting.popleft(), map(turn, maps)
         # Under data.size, one of the model's pixels is several of the image's.
         rim = math.ceil(max(labels.shape) / predictor.size) if predictor.size else 1
         entry = {"image": str(sample.image), "mask": str(sample.mask), "page": sample.page}

@@ -11,7 +11,7 @@ from segaug.data import ClassMap
 from segaug.data.values import run_lengths
 from segaug.errors import UserError
 from segaug.files import atomic_write
-from segaug.formatting import spreadsheet_text
+from segaug.formatting import spreadsheet_text, with_page
 from segaug.outputs import guard_outputs
 
 DEFAULT_NAME = "areas.csv"
@@ -29,9 +29,10 @@ class AreasFile:
         self.header = _line(["image", *columns])
         guard_outputs([self.path], "--out", self._has_header, inputs)
 
-    def row(self, image: str, labels: np.ndarray) -> str:
-        """For an image's (H, W) labels."""
-        return _line([spreadsheet_text(image), *class_areas(labels, len(self.names)).tolist()])
+    def row(self, image: str, page: int | None, labels: np.ndarray) -> str:
+        """For the (H, W) labels of an image, or of one of its pages or frames."""
+        name = spreadsheet_text(with_page(image, page))
+        return _line([name, *class_areas(labels, len(self.names)).tolist()])
 
     def write(self, rows: Iterable[str]) -> None:
         text = self.header + "".join(rows)

@@ -65,10 +65,8 @@ class PredictionJob:
             if self.form == Format.COCO:
                 return sample, list(coco.encode(labels, classes, self.image_ids[sample.name]))
             if self.form == Format.AREAS:
-                name = sample.image.relative_to(self.folder).as_posix()
-                return sample, self.areas.row(
-                    name + sample.name.removeprefix(sample.file_name), labels
-                )
+                path = sample.image.relative_to(self.folder).as_posix()
+                return sample, self.areas.row(path, sample.page, labels)
             page = render(image, labels, classes, self.bands, self.form)
             if sample.page is not None:
                 return sample, page

@@ -92,7 +92,7 @@ class VideoJob:
     def _count(self, frames: Iterator[np.ndarray]) -> Iterator[None]:
         rows = []
         for number, labels in enumerate(frames):
-            rows.append(self.areas.row(f"{self.video.name}[{number}]", labels))
+            rows.append(self.areas.row(self.video.name, number, labels))
             yield
         self.areas.write(rows)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from segaug.data import Dataset
 from segaug.evaluation.review import SURE_LEAD, Dispute
+from segaug.formatting import with_page
 from segaug.report.gallery import RED, View, legend_of, panels, shrink
 from segaug.report.html import write_page
 
@@ -38,7 +39,8 @@ class ReviewPage:
         maps: list[np.ndarray] = []
         for *_, entry, view, leads in sorted(self.kept, reverse=True):
             marked = view.marked({ORANGE: leads > 0, RED: leads >= SURE_LEAD})
-            rows.append((entry, panels(view, classes, marked)))
+            name = with_page(entry["image"], entry["page"])
+            rows.append((name, entry, panels(view, classes, marked)))
             maps += view.truth, view.prediction
         content = {"title": title, "reviewed": self.reviewed, "rows": rows}
         write_page(path, "review.html", content | {"colors": maps and legend_of(maps, classes)})

@@ -5,7 +5,7 @@ from typing import Any
 
 from rich.cells import cell_len, set_cell_size
 
-from segaug.formatting import counted, percent, what_was_resampled
+from segaug.formatting import counted, percent, what_was_resampled, with_page
 from segaug.terminal.console import console, say
 
 Row = Sequence[str]
@@ -46,9 +46,8 @@ def print_disputes(ranked: list[dict[str, Any]], count: int) -> None:
     """Print the first of a review's `disputes`."""
     shown = [entry for entry in ranked[:count] if entry["score"]]
     for place, entry in enumerate(shown, start=1):
-        page = "" if entry["page"] is None else f"[{entry['page']}]"
         say(
-            f"{place:3}. {entry['score']:.3f}  {entry['image']}{page}  "
+            f"{place:3}. {entry['score']:.3f}  {with_page(entry['image'], entry['page'])}  "
             f"labelled {entry['labelled']}, predicted {entry['predicted']}"
         )
     masks = counted(len(ranked), "mask")
