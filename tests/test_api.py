@@ -14,6 +14,7 @@ from PIL import Image
 from torch import nn
 
 import segaug
+from segaug import api
 from segaug.data import read_image
 from segaug.data.synthetic import draw_dataset
 from segaug.errors import Stopped, UserError
@@ -117,6 +118,8 @@ def test_items_that_a_run_trained_on_are_not_scored(tmp_path):
     items = blocks(10, 0)
     model = segaug.train(data=items, model=Net(), train=SHORT | {"steps": 2}, out=tmp_path)
     assert segaug.evaluate(model, data=items)["confusion"] == model.metrics["confusion"]
+    assert model.metrics["groups"] == 2
+    assert sorted(api.review(model, data=items)["images"]) == [f"val[{k}]" for k in range(10)]
 
 
 @pytest.mark.parametrize(
