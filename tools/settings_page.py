@@ -15,6 +15,7 @@ INTRODUCTION = """\
 |---|---|
 | `segaug demo --out RUN` | Draws synthetic street scenes, then trains and evaluates on them |
 | `segaug check [CONFIG] key=value…` | [Shows how data is read](data.md), and every bad file |
+| `segaug pick IMAGES --count N …` | [What to label](training.md#choosing-what-to-label) |
 | `segaug train [CONFIG] key=value…` | [Trains](training.md), or resumes |
 | `segaug compare CONFIG key=value…` | [Compares variants](training.md#comparing-settings) |
 | `segaug compare RUN OTHER_RUN` | [Tells which run is better](scores.md#comparing-two-runs) |
