@@ -6,6 +6,7 @@ from torch import Tensor
 
 from segaug.isda.loss import ISDALoss
 from segaug.ops import mean_of
+from segaug.ops.eager import without_autocast
 from segaug.ops.labels import check_labels, class_indices
 from segaug.ops.shapes import per_class, upsample
 
@@ -37,7 +38,7 @@ def explicit_loss(
     strengths = criterion.class_strengths()
     loss, total = z[:0].sum(), z.new_zeros(())
 
-    with torch.autocast(z.device.type, enabled=False):
+    with without_autocast(z.device):
         for y in labels[labels < criterion.num_classes].unique().tolist():
             pixels = z[labels == y]
             spread = _spread(source.weight(), criterion.statistics.covariance[y])

@@ -15,7 +15,7 @@ from segaug.isda.statistics import ClassStatistics
 from segaug.isda.strength import Strength
 from segaug.isda.table import pair_variances
 from segaug.ops import Backend, loss_sums, mean_of
-from segaug.ops.eager import eager
+from segaug.ops.eager import eager, without_autocast
 from segaug.ops.label_check import check_without_waiting
 from segaug.ops.labels import are_soft, class_indices, ignored_label, plain, present_classes
 from segaug.ops.loss import checked_smoothing, class_weights
@@ -189,7 +189,7 @@ class ISDALoss(nn.Module):
             variances = pair_variances(weight, self.statistics.covariance[classes])
             return (variances * halves[..., None])[predicted]
 
-        with torch.autocast(logits.device.type, enabled=False):
+        with without_autocast(logits.device):
             bound = consistency_bound(rows, None if mask is None else mask.flatten(), shifts_of)
         return bound.to(self.statistics.mean.dtype)
 
@@ -200,7 +200,7 @@ class ISDALoss(nn.Module):
     def latest_strength(self) -> Tensor:
         """λ in the latest training call, averaged over pixels: a scalar for logs."""
         classes, halves = self._latest
-        pixels = self.statistics.seen[classes]
+        pixels = self.statistics.seen[classes, None]
         return 2 * (halves * pixels).sum() / pixels.sum().clamp(min=1)
 
     def table(self, classes: Tensor | slice = ALL) -> Tensor:
@@ -270,14 +270,14 @@ class ISDALoss(nn.Module):
         if count * self.source.row_cost > ALL_ROWS_UP_TO.get(labels.device.type, 0):
             classes = present_classes(labels, count, self.ignore_index)
         variances, halves = self._variances_and_halves(classes)
-        self._latest = classes, halves.detach()[:, 0]
+        self._latest = classes, halves.detach()
         if isinstance(classes, slice):
             return variances * halves
         return variances.new_zeros(count, count).index_copy(0, classes, variances * halves)
 
     def _variances_and_halves(self, classes: Tensor | slice) -> tuple[Tensor, Tensor]:
         statistics, strength = self.statistics, self.strength
-        with torch.autocast(statistics.mean.device.type, enabled=False):
+        with without_autocast(statistics.mean.device):
             variances, centres = self.source.moments(
                 statistics, classes, strength.trains_classifier
             )

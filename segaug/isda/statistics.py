@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from segaug.isda.blocks import group_by_class
 from segaug.ops import replay
+from segaug.ops.eager import without_autocast
 from segaug.ops.labels import class_indices
 from segaug.ops.ranks import sum_over_ranks, world_size
 from segaug.ops.self_check import agrees, fixed_noise
@@ -68,7 +69,7 @@ class ClassStatistics(nn.Module):
         faded = 0 if self.memory is None else 1 - (1 - 1 / self.memory) ** calls
         # A tensor, since a CUDA graph would keep a number as it was at the capture.
         inputs = features, labels, weights * calls, self.count.new_full((), faded)
-        with torch.autocast(features.device.type, enabled=False):
+        with without_autocast(features.device):
             if replay.can_replay(features) and world_size() == 1 and self._graph_works():
                 self._replay(self._merge, *inputs)
             else:
@@ -122,8 +123,9 @@ class ClassStatistics(nn.Module):
     def _add_products(self, rows: Tensor, classes: Tensor) -> None:
         if rows.device.type == "cpu":
             owners, lengths = classes.unique_consecutive(return_counts=True)
-            for owner, blocks in zip(owners.tolist(), rows.split(lengths.tolist()), strict=True):
-                _add_symmetric(self.covariance[owner], blocks.flatten(0, 1))
+            parts = rows.flatten(0, 1).split((lengths * rows.shape[1]).tolist())
+            for owner, part in zip(owners.tolist(), parts, strict=True):
+                _add_symmetric(self.covariance[owner], part)
             return
         at_once = max(PRODUCTS_BYTES // self.covariance[0].nbytes, 1)
         for owners, blocks in zip(classes.split(at_once), rows.split(at_once), strict=True):
@@ -169,6 +171,9 @@ def _graph_works(device: torch.device, dtype: torch.dtype, diagonal: bool) -> bo
 
 def _add_symmetric(total: Tensor, rows: Tensor) -> None:
     """Add `rowsᵀ rows` to a symmetric `total`, computing little more than its upper half."""
+    if total.shape[0] <= STRIP:
+        total.addmm_(rows.T, rows)
+        return
     for first in range(0, len(total), STRIP):
         strip, below = slice(first, first + STRIP), slice(first + STRIP, None)
         total[strip, first:].addmm_(rows[:, strip].T, rows[:, first:])

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 # In squared logits. It keeps `auto` from magnifying a class that has next to no variance.
@@ -44,7 +43,10 @@ class Strength:
     def level(self, step: int) -> float:
         """λ at this call or, under `auto`, the largest mean shift at this call."""
         final = self.margin if self.final == "auto" else self.final
-        return final * min(step / self.total_steps, 1)
+        return final * self._progress(step)
+
+    def _progress(self, step: int) -> float:
+        return min(step / self.total_steps, 1)
 
     def halves(
         self, step: int, variances: Tensor, classes: Tensor | slice, seen: Tensor, centres: Tensor
@@ -58,10 +60,10 @@ class Strength:
             presence = _commonness(seen).clamp(0.01, 1).to(variances.dtype)
             rivals = presence.sum() - presence
             leads = (centres.diagonal()[:, None] - centres) @ presence / rivals
-            weakest = leads.where(presence == 1, torch.inf).min()
-            affordable = ((weakest - LEAST_LEAD) / max(self.margin, 1e-6)).clamp(LEAST_SHARE, 1)
+            spare = leads.masked_fill_(presence < 1, torch.inf).min().sub_(LEAST_LEAD)
+            affordable = spare.clamp_(LEAST_SHARE * self.margin, self.margin)
             mean = variances @ presence / rivals[classes]
-            halves = self.level(step) * affordable / (mean + LEAST_VARIANCE)
+            halves = affordable.mul_(self._progress(step)) / mean.add_(LEAST_VARIANCE)
         else:
             halves = variances.new_full((len(variances),), self.level(step) / 2)
         if self.balance:
@@ -71,7 +73,7 @@ class Strength:
 
 def _commonness(seen: Tensor) -> Tensor:
     """Each class's pixel share, in units below which a class counts as a few stray pixels."""
-    return F.normalize(seen, p=1, dim=0) * (len(seen) / STRAY_SHARE)
+    return seen / seen.sum().mul_(STRAY_SHARE / len(seen)).clamp_(min=1e-12)
 
 
 def _balance_factors(seen: Tensor, balance: float) -> Tensor:

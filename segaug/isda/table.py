@@ -17,7 +17,10 @@ def margin_variances(weight: Tensor, covariance: Tensor, classes: Tensor | slice
     Takes the weight (C, A) and every class's covariance, (C, A, A) or diagonal (C, A).
     """
     if covariance.ndim == 3:
-        return _QuadraticForm.apply(weight - weight[classes, None], covariance[classes])
+        differences = weight - weight[classes, None]
+        if not differences.requires_grad:  # A custom function costs more than a small product.
+            return torch.bmm(differences, covariance[classes]).mul_(differences).sum(2)
+        return _QuadraticForm.apply(differences, covariance[classes])
     # Multiplied out, which needs no K × C × A tensor. Centred, so that less cancels.
     weight, variances = weight - weight.mean(0), covariance[classes].clone()
     own = variances * weight[classes]

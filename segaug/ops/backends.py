@@ -9,15 +9,17 @@ import torch
 from torch import Tensor
 
 from segaug.ops import torch_backend
+from segaug.ops.eager import without_autocast
 from segaug.ops.problem import Problem, Sums
 from segaug.ops.self_check import agrees, fixed_noise
 
 Backend = Literal["auto", "torch", "triton"]
+BACKENDS = get_args(Backend)
 MAX_KERNEL_CLASSES = 4096  # Beyond this, one cell's logits no longer fit in registers.
 
 
 def choose_backend(backend: Backend, problem: Problem) -> Callable[[Problem], Sums]:
-    if backend not in get_args(Backend):
+    if backend not in BACKENDS:
         raise ValueError(f"backend must be 'auto', 'torch' or 'triton', not {backend!r}.")
     logits = problem.logits
     if backend == "triton":
@@ -83,7 +85,7 @@ def _kernel_works(
         with_gradients=with_gradients,
         label_smoothing=0.3 * with_smoothing,
     )
-    with torch.no_grad(), torch.autocast(device.type, enabled=False):
+    with torch.no_grad(), without_autocast(device):
         return agrees(
             "the Triton kernel",
             lambda: _run_kernel(problem),

@@ -1,6 +1,7 @@
-"""Keeping `torch.compile` out of code that holds Python state and is fused already."""
+"""Keeping `torch.compile` and autocast out of code that is fused and picks its own precision."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
@@ -19,3 +20,9 @@ def eager(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         return (disabled if torch.compiler.is_compiling() else function)(*args, **kwargs)
 
     return call
+
+
+def without_autocast(device: torch.device) -> AbstractContextManager:
+    # Asking is quicker than entering, which shows on small inputs.
+    is_on = torch.is_autocast_enabled(device.type)
+    return torch.autocast(device.type, enabled=False) if is_on else nullcontext()

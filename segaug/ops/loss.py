@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from segaug.ops.backends import Backend, choose_backend
-from segaug.ops.eager import eager
+from segaug.ops.eager import eager, without_autocast
 from segaug.ops.label_check import report_stray
 from segaug.ops.labels import ignored_label, plain
 from segaug.ops.problem import Problem, Sums
@@ -45,7 +45,7 @@ def cross_entropy(
 
 
 def mean_of(loss: Tensor, weight: Tensor) -> Tensor:
-    return loss / weight.masked_fill(weight == 0, 1)
+    return loss / (weight + weight.logical_not())
 
 
 @eager
@@ -101,7 +101,7 @@ class _FusedLoss(torch.autograd.Function):
         problem: Problem,
         compute: Callable[[Problem], Sums],
     ) -> tuple[Tensor, Tensor]:
-        with torch.autocast(logits.device.type, enabled=False):
+        with without_autocast(logits.device):
             sums = compute(problem)
         report_stray(sums.stray, problem.classes, problem.ignore_index)
         ctx.save_for_backward(sums.logits_gradient, sums.table_gradient)

@@ -27,7 +27,7 @@ class TileLoss(ABC):
         if problem.with_table_gradient:
             # Millions of small terms land on one entry: in float32 they would be off by 0.1%.
             shape = problem.classes, problem.classes
-            self.table_gradient = problem.logits.new_zeros(shape, dtype=torch.float64)
+            self.table_gradient = problem.logits.new_zeros(shape, dtype=torch.float64).T
 
     @abstractmethod
     def __call__(self, z: Tensor, labels: Tensor, counted: Tensor) -> tuple[Tensor, Tensor]:
