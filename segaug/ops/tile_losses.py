@@ -19,6 +19,23 @@ from segaug.ops.problem import Problem
 LOG2_E = math.log2(math.e)  # On AMD processors, torch's exp2 is four times as fast as its exp.
 
 
+class Scratch:
+    """Memory that every tile uses again.
+
+    Each thread then finds its share in its own cache. Fresh memory has often just been another
+    core's, and fetching it from there can cost more than the arithmetic.
+    """
+
+    def __init__(self) -> None:
+        self._flat: Tensor | None = None
+
+    def __call__(self, like: Tensor, *shape: int) -> Tensor:
+        size = math.prod(shape)
+        if self._flat is None or self._flat.shape[0] < size:
+            self._flat = like.new_empty(size + size // 16)  # Tiles differ by a row or a column.
+        return self._flat[:size].view(shape)
+
+
 class TileLoss(ABC):
     def __init__(self, problem: Problem, dtype: torch.dtype) -> None:
         self.problem, self.spread = problem, problem.spread(dtype)
@@ -53,12 +70,14 @@ class SoftmaxLoss(TileLoss):
         super().__init__(problem, dtype)
         # Transposed, so that one column is one label's shift.
         self.shifts = None if self.table is None else self.table.T.contiguous()
+        self.scratch = Scratch()
 
     def __call__(self, z: Tensor, labels: Tensor, counted: Tensor) -> tuple[Tensor, Tensor]:
         target = labels.long()
         weight, own, mass = self.weights(target, counted)
         if self.shifts is not None:
-            z += self.shifts.expand(len(z), -1, -1).gather(2, target.expand_as(z))
+            shifts = self.shifts.expand(z.shape[0], -1, -1)
+            z += torch.gather(shifts, 2, target.expand_as(z), out=self.scratch(z, *z.shape))
         z -= z.amax(1, keepdim=True)
         target_logits = z.gather(1, target).mul_(own)
         if self.spread is not None:

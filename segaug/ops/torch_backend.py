@@ -12,7 +12,7 @@ from torch import Tensor
 
 from segaug.ops.bilinear import Band, bands
 from segaug.ops.problem import Problem, Sums
-from segaug.ops.tile_losses import SigmoidLoss, SoftmaxLoss
+from segaug.ops.tile_losses import Scratch, SigmoidLoss, SoftmaxLoss
 
 CPU_TILE = 1 << 19  # Logits per tile and thread.
 GPU_TILE = 1 << 23  # Larger, since every launch costs.
@@ -26,6 +26,7 @@ def compute(problem: Problem) -> Sums:
     if is_pair:
         logits = logits.to(dtype).diff(dim=1)
     gradient = torch.zeros_like(logits, dtype=dtype) if problem.with_gradients else None
+    scratch = Scratch()
     sums: list[Tensor] = []
     extremes: list[Tensor] = []
 
@@ -36,7 +37,7 @@ def compute(problem: Problem) -> Sums:
         extremes += labels.mul_(counted).aminmax()
 
         source = (images, slice(None), rows.source, columns.source)
-        tile = _upsample(logits[source], rows, columns, dtype)
+        tile = _upsample(logits[source], rows, columns, dtype, scratch)
         losses, weight = tile_loss(tile.flatten(2), labels.clamp_(0, classes - 1), counted)
         loss = losses.sum()
         # Under an ignored label even a NaN counts for nothing.
@@ -78,11 +79,16 @@ def _dense(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return tensor.to(dtype, memory_format=torch.contiguous_format, copy=True)
 
 
-def _upsample(source: Tensor, rows: Band, columns: Band, dtype: torch.dtype) -> Tensor:
+def _upsample(
+    source: Tensor, rows: Band, columns: Band, dtype: torch.dtype, scratch: Scratch
+) -> Tensor:
     tile = _dense(source, dtype)
     if columns.matrix is not None:
         tile = tile @ columns.matrix.T
-    return (tile if rows.matrix is None else rows.matrix @ tile).contiguous()
+    if rows.matrix is None:
+        return tile.contiguous()
+    out = scratch(tile, *tile.shape[:2], rows.matrix.shape[0], tile.shape[3])
+    return torch.matmul(rows.matrix, tile, out=out)
 
 
 def _to_source(gradient: Tensor, rows: Band, columns: Band) -> Tensor:
