@@ -135,7 +135,7 @@ def main():
     parser.add_argument("--labels", nargs="+", choices=list(map(str, LENGTHS)), default=LENGTHS)
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--out", type=Path, default=Path("runs/few-labels"))
+    parser.add_argument("--out", type=Path, default=Path("runs/ablation"))
     it = parser.parse_args()
     remember_tokens()
     counts = [count if count == "all" else int(count) for count in it.labels]
