@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from segaug.api import evaluate, train
+    from segaug.api import compare, evaluate, review, train
     from segaug.inference import load
     from segaug.isda import ISDALoss, explicit_loss
     from segaug.metrics import ConfusionMatrix
@@ -18,10 +18,12 @@ __all__ = [
     "Cutout",
     "ISDALoss",
     "Mixup",
+    "compare",
     "cross_entropy",
     "evaluate",
     "explicit_loss",
     "load",
+    "review",
     "train",
 ]
 
@@ -33,10 +35,12 @@ _HOMES = {
     "Cutout": "mixing",
     "ISDALoss": "isda",
     "Mixup": "mixing",
+    "compare": "api",
     "cross_entropy": "ops",
     "evaluate": "api",
     "explicit_loss": "isda",
     "load": "inference",
+    "review": "api",
     "train": "api",
 }
 

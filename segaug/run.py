@@ -15,7 +15,7 @@ from segaug.files import atomic_write
 FORMAT_VERSION = 2
 HEADER = "# A segaug run, format version"
 # A run stores every setting of its day. Of those added since, these keep it as it was trained.
-BEFORE_THEY_EXISTED = {"train.decay_norms": True, "data.size": None}
+BEFORE_THEY_EXISTED = {"train.decay_norms": True, "data.size": None, "isda.update_every": 1}
 
 
 @dataclass(frozen=True)

@@ -118,6 +118,8 @@ class IsdaConfig(Section):
     """The kind of covariance kept per class."""
     memory: float | None = Field(50, ge=1)
     """Steps over which old features fade; `none` keeps all history."""
+    update_every: int | None = Field(None, ge=1)
+    """One call in so many feeds the statistics. By default a sixth of `memory`, from 1 to 8."""
     balance: NonNegativeFloat = 0.0
     """How much more rare classes are augmented; 0 treats all alike."""
 

@@ -20,7 +20,7 @@ from segaug.data.bands import Bands, as_floats
 from segaug.data.check import Survey, Tally
 from segaug.data.classes import ClassMap
 from segaug.data.dataset import Dataset
-from segaug.data.detect.bands import robust_range
+from segaug.data.detect.bands import IMAGES_MEASURED, band_ranges, sample_pixels
 from segaug.data.record import RECORD_VERSION, read_record
 from segaug.data.sample import Description, Sample
 from segaug.data.splits import evenly_spaced
@@ -30,7 +30,6 @@ from segaug.files import write_json
 from segaug.run import Run
 
 _USUALLY_IGNORED = (255, -100, -1)
-_IMAGES_MEASURED = 48
 
 
 def pixels_of(image: Any, bands: Bands) -> np.ndarray:
@@ -142,14 +141,10 @@ class TorchData:
             return Bands.from_config(data)
         if all(item.is_picture for items in self.items.values() for item in items):
             return Bands()
-        rng, rows = np.random.default_rng(0), []
         with _seeded():
-            for index in np.linspace(0, len(self.items["train"]) - 1, _IMAGES_MEASURED, dtype=int):
-                image = self.read("train", int(index))[0]
-                rows.append(image[tuple(rng.integers(image.shape[:2], size=(16_384, 2)).T)])
-        values = as_floats(np.concatenate(rows), data.nodata)
-        ranges = [robust_range(band[~np.isnan(band)]) for band in values.T]
-        return Bands(ranges, data.nodata, image.dtype.name)
+            chosen = evenly_spaced(range(len(self.items["train"])), IMAGES_MEASURED)
+            pixels = np.concatenate([sample_pixels(self.read("train", k)[0]) for k in chosen])
+        return Bands(band_ranges(as_floats(pixels, data.nodata)), data.nodata, pixels.dtype.name)
 
 
 class MemoryDataset(Dataset):

@@ -2,12 +2,9 @@
 
 from typing import Any
 
-from segaug.evaluation.bootstrap import interval, resampled_mious
+from segaug.evaluation.bootstrap import FEWEST_GROUPS, interval, resampled_mious
 from segaug.evaluation.counting import by_name, iou
 from segaug.evaluation.scores import Scores
-
-# Of two equal models, one wins on all of five images more often than one time in twenty.
-FEWEST_GROUPS = 6
 
 
 def paired_difference(baseline: Scores, other: Scores) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from segaug.evaluation.paired import FEWEST_GROUPS
+from segaug.evaluation.bootstrap import FEWEST_GROUPS
 from segaug.formatting import counted, percent, what_was_resampled
 from segaug.terminal.console import say
 from segaug.terminal.tables import print_table

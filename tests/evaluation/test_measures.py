@@ -101,6 +101,14 @@ def test_the_images_of_a_lone_group_are_resampled():
     assert alone.to_json()["miou_interval"] == apart.to_json()["miou_interval"]
 
 
+def test_two_groups_that_agree_by_chance_get_their_images_interval():
+    truth, errors = draw(20)
+    twice = [np.concatenate([it, it]) for it in (truth, predict(truth, errors))]
+    two, apart = (scored(*twice, group_size=it).to_json()["miou_interval"] for it in (20, 1))
+    assert two == apart
+    assert two[1] - two[0] > 0.01
+
+
 def test_a_cost_is_what_the_score_gains_without_that_images_errors():
     truth, errors = draw(9)
     prediction = predict(truth, errors)  # Among five classes, the last is in no mask.

@@ -11,7 +11,7 @@ from segaug.data.splits import evenly_spaced
 from segaug.formatting import counted, some
 from segaug.threads import in_threads
 
-_IMAGES, _PIXELS_EACH = 48, 16_384
+IMAGES_MEASURED, _PIXELS_EACH = 48, 16_384
 _PERCENTILES = (0.5, 99.5)  # Hot pixels and glints lie beyond.
 
 
@@ -19,7 +19,7 @@ def measure_bands(data: DataConfig, training: list[Sample], notes: list[str]) ->
     """Measure on some of the training images. The check names any other that does not fit."""
     if data.bands not in (None, "all"):
         return Bands.from_config(data)
-    chosen = evenly_spaced(training, _IMAGES)
+    chosen = evenly_spaced(training, IMAGES_MEASURED)
     kinds: dict[tuple[int, str, bool], list[Sample]] = {}
     for sample, facts in zip(chosen, image_facts(chosen), strict=True):
         if isinstance(facts, ImageFacts):
@@ -38,7 +38,7 @@ def measure_bands(data: DataConfig, training: list[Sample], notes: list[str]) ->
     finite = (it for it in declared if it is not None and np.isfinite(as_floats(np.array([it]))))
     nodata = next(finite, None)
     values = np.concatenate([as_floats(it.pixels, nodata, it.nodata) for it in rasters])
-    ranges = [robust_range(band[~np.isnan(band)]) for band in values.T]
+    ranges = band_ranges(values)
     notes.append(
         f"Images: {counted(count, 'band')} of {dtype}, scaled from "
         f"{some([f'{low:g} to {high:g}' for low, high in ranges], limit=6)} (data.bands)"
@@ -47,12 +47,22 @@ def measure_bands(data: DataConfig, training: list[Sample], notes: list[str]) ->
     return Bands(ranges, nodata, dtype)
 
 
-def _some_pixels(sample: Sample) -> Raster:
-    raster = read_bands(sample.images, sample.page)
-    pixels = raster.pixels.reshape(-1, raster.pixels.shape[2])
+def band_ranges(values: np.ndarray) -> list[tuple[float, float]]:
+    """For floats (P, K), with NaN where there is no data."""
+    return [robust_range(band[~np.isnan(band)]) for band in values.T]
+
+
+def sample_pixels(image: np.ndarray) -> np.ndarray:
+    """(P, K) of an image (H, W, K)."""
+    pixels = image.reshape(-1, image.shape[2])
     if len(pixels) > _PIXELS_EACH:  # At random, since a stride can fall in step with a border.
         pixels = pixels[np.random.default_rng(0).integers(len(pixels), size=_PIXELS_EACH)]
-    return raster._replace(pixels=pixels)
+    return pixels
+
+
+def _some_pixels(sample: Sample) -> Raster:
+    raster = read_bands(sample.images, sample.page)
+    return raster._replace(pixels=sample_pixels(raster.pixels))
 
 
 def _last_band_is_alpha(samples: list[Sample]) -> bool:

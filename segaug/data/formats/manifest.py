@@ -18,11 +18,10 @@ from segaug.data.sample import UNSPLIT, Description, Form, Sample
 from segaug.data.words import is_split_word, split_named
 from segaug.errors import UserError
 from segaug.files import atomic_write
-from segaug.formatting import counted, some
+from segaug.formatting import FORMULA_STARTS, counted, some, spreadsheet_text
 
 MAX_MIB = 256
 COLUMNS = ("image", "mask", "split", "group", "class", "page")
-_FORMULA = ("=", "+", "-", "@", "'")  # A spreadsheet would run a cell that begins so.
 
 
 def describe(file: Path) -> Description:
@@ -53,14 +52,14 @@ def write_manifest(file: Path, splits: Mapping[str, Sequence[Sample]]) -> None:
 
     def cell(paths: Sequence[Path]) -> str:
         text = "|".join(Path(os.path.relpath(path, folder)).as_posix() for path in paths)
-        return f"./{text}" if text.startswith((*_FORMULA, " ", "#")) else text
+        return f"./{text}" if text.startswith((*FORMULA_STARTS, " ", "#")) else text
 
     rows = []
     for split, samples in splits.items():
         for it in samples if is_split_word(split) else []:
             masks = [[mask] for mask in it.masks] if it.mask_classes else [it.masks]
             for paths, name in zip(masks, it.mask_classes or [""], strict=True):
-                words = (f"'{x}" if x.startswith(_FORMULA) else x for x in (it.group or "", name))
+                words = map(spreadsheet_text, (it.group or "", name))
                 page = "" if it.page is None else str(it.page)
                 rows.append([cell(it.images), cell(paths), split, *words, page])
     used = [k for k in range(len(COLUMNS)) if k < 4 or any(row[k] for row in rows)]
