@@ -38,7 +38,7 @@ STUDENT_DECODERS = {
 }
 STUDENT_CROP = 224
 FEW_LABELS, HANDFUL, MANY_LABELS = 6, 16, 20
-FEW_LABEL_STEPS = 200
+FEW_LABEL_STEPS, MOST_BALANCE = 200, 0.5
 
 
 def with_model_defaults(config: Config) -> Config:
@@ -72,4 +72,4 @@ def few_label_settings(config: Config, labelled: int) -> dict[str, Any]:
     if config.isda.strength != "auto" or config.semi.teacher:
         return {}
     balance = math.log(MANY_LABELS / labelled, MANY_LABELS / FEW_LABELS)
-    return {"isda.balance": round(min(max(balance, 0), 1), 2)}
+    return {"isda.balance": round(MOST_BALANCE * min(max(balance, 0), 1), 2)}

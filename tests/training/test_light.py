@@ -266,7 +266,7 @@ def test_a_run_keeps_its_budget_when_the_speed_changes_and_still_repeats(
 
 @pytest.mark.parametrize(
     ("labelled", "words", "balance"),
-    [(3, [], 1), (6, [], 1), (11, [], 0.5), (400, [], 0), (6, ["isda.strength=1"], None)],
+    [(3, [], 0.5), (6, [], 0.5), (11, [], 0.25), (400, [], 0), (6, ["isda.strength=1"], None)],
 )
 def test_isda_favours_rare_classes_more_with_fewer_labels(labelled, words, balance):
     assert few_label_settings(load_config(None, words), labelled).get("isda.balance") == balance
