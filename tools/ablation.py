@@ -24,7 +24,7 @@ from segaug.picking.job import PickJob
 from segaug.training import train
 from segaug.training.differences import Outcome, summarise
 
-FIRST_SEED = 100  # The defaults were chosen with seed 0.
+FIRST_SEED = 100
 # Labels: (steps, views). Steps and not minutes, so that the figures repeat on any CPU.
 LENGTHS = {6: (200, 24), 8: (200, 24), 23: (400, 46), "all": (400, 100)}
 UNLABELLED_VIEWS = 60
@@ -34,7 +34,8 @@ STEPS = {
     "DINOv2, against a ResNet-18": ("resnet18", "default"),
     "ISDA": ("no ISDA", "default"),
     "ISDA, against tuned class weights": ("tuned", "default"),
-    "A full covariance, against a diagonal one": ("diagonal", "default"),
+    "ISDA with `balance=1`": ("no ISDA", "balance 1"),
+    "ISDA, diagonal at strength 3": ("no ISDA", "diagonal"),
     "The decoder, against one a third as wide": ("narrow", "default"),
     "Stopping early, against 4 times the steps and views": ("long", "default"),
     "CutMix": ("no CutMix", "default"),
@@ -49,8 +50,6 @@ VARIANTS = {
     "no ISDA": NO_ISDA,
     "tuned": [*NO_ISDA, "loss.weight_power=1"],
     "diagonal": ["isda.covariance=diagonal", "isda.strength=3"],
-    "balance 0": ["isda.balance=0"],
-    "balance 0.5": ["isda.balance=0.5"],
     "balance 1": ["isda.balance=1"],
     "narrow": ["model.arch=light", "model.options.decoder_channels=64,32,32"],
     "no CutMix": ["mix.kind=none"],

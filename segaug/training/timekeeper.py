@@ -73,7 +73,7 @@ class Timekeeper:
 
     def _replan(self, step: int, steps: int) -> None:
         train = self.config.train
-        replanned = (train.replanned or {0: train.steps}) | {step: steps}
+        replanned = (train.aims or {0: train.steps}) | {step: steps}
         changes = {"train.steps": steps, "train.replanned": replanned}
         if train.validate_every == train.steps:
             self.validator.every = changes["train.validate_every"] = steps
