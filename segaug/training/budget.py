@@ -219,8 +219,8 @@ class Planner:
             )
         elif steps == most:
             self.note(
-                f"With {counted(self._labelled, 'labelled image')}, more than {steps:,} steps do "
-                "harm, so the run may end before its time. train.steps sets any other number."
+                f"With {counted(self._labelled, 'labelled image')}, more than {steps:,} steps gain "
+                "nothing, so the run may end before its time. train.steps sets any other number."
             )
         else:
             budget = 60 * (train.minutes or 0)

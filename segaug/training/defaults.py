@@ -61,14 +61,14 @@ def with_model_defaults(config: Config) -> Config:
 
 
 def most_steps(labelled: int, self_trains: bool) -> float:
-    """Beyond these, the light decoder learns a handful of images by heart, and loses points."""
+    """Beyond these, the light decoder learns a handful of images by heart, and gets worse."""
     if labelled >= HANDFUL:
         return math.inf
     return round(FEW_LABEL_STEPS * max(labelled / FEW_LABELS, 1) ** 2) * (3 if self_trains else 1)
 
 
 def few_label_settings(config: Config, labelled: int) -> dict[str, Any]:
-    """A few images show little of a rare class, and ISDA makes up for that. With more, it harms."""
+    """A few images show little of a rare class, so it gets a wider margin. More of that harms."""
     if config.isda.strength != "auto" or config.semi.teacher:
         return {}
     balance = math.log(MANY_LABELS / labelled, MANY_LABELS / FEW_LABELS)

@@ -199,7 +199,7 @@ def test_a_budget_becomes_a_plan_that_resumes_and_repeats(light, interrupt, tmp_
     monkeypatch.setattr("segaug.training.runner.monotonic", lambda: 0)
     interrupt(light("train.minutes=0.75"), 5)
     plan = Run(light().out).config().train
-    assert 0.2 * plan.views + 0.25 * plan.steps + 2 + 6 + 5 == pytest.approx(45, rel=0.06)
+    assert 0.2 * plan.views + 0.25 * plan.steps + 2 + 14 + 5 == pytest.approx(45, rel=0.06)
     monkeypatch.setattr(speeds.Stopwatch, "training", None)
     train(light("train.minutes=0.75"))
     train(again := load_config(Run(light().out).config_file, [f"out={tmp_path}/again"]))
@@ -213,6 +213,14 @@ def test_a_budget_that_is_too_small_gives_a_model_and_says_so(light, model):
     train(config := light("train.minutes=0.001", *model.split()), notes := Notes())
     assert any("is too small" in note for note in notes)
     assert segaug.load(config.out).predict(np.zeros((9, 9, 3), np.uint8)).shape == (9, 9)
+
+
+@pytest.mark.usefixtures("steady_machine")
+def test_a_handful_of_labels_ends_a_long_budget_early_and_says_so(light, monkeypatch):
+    monkeypatch.setattr("segaug.training.defaults.FEW_LABEL_STEPS", 45)
+    train(config := light("train.minutes=2"), notes := Notes())
+    assert len(Run(config.out).log()) == 45
+    assert any("may end before its time" in note for note in notes)
 
 
 def test_minutes_replace_a_recipes_steps():
@@ -249,10 +257,10 @@ def test_a_run_keeps_its_budget_when_the_speed_changes_and_still_repeats(
     monkeypatch.setattr(Trainer, "step", timed_step)
     monkeypatch.setattr("segaug.training.runner.monotonic", lambda: 0)
     monkeypatch.setattr(timekeeper, "monotonic", lambda: clock[0])
-    train(light("train.minutes=0.6", "train.views=5", f"train.frozen={frozen}"))
+    train(light("train.minutes=0.75", "train.views=5", f"train.frozen={frozen}"))
     run = Run(light().out)
     plan = run.config().train
-    assert clock[0] + 2 + 6 + 5 == pytest.approx(0.96 * 36, abs=1.8)
+    assert clock[0] + 2 + 14 + 5 == pytest.approx(0.96 * 45, abs=0.05 * 45)
     assert (plan.steps < plan.replanned[0]) == (slowness > 1)
     assert [entry["step"] for entry in run.log() if "miou" in entry] == [plan.steps]
 
