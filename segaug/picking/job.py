@@ -55,7 +55,7 @@ class PickJob:
 
     def run(self, advance: Callable[[], object]) -> list[Path]:
         """Write the list and the sheet. Images that cannot be read are left out, and noted."""
-        from segaug.picking.coverage import cover, word_counts
+        from segaug.picking.coverage import VOCABULARIES, cover, word_counts
         from segaug.picking.tokens import Glancer
 
         glancer, samples = Glancer(self.config, self.bands.count), self.candidates + self.labelled
@@ -76,7 +76,9 @@ class PickJob:
                     read.append(index)
                     yield image
 
-        counts = np.array(list(word_counts(glancer.tokens(readable()), self.config.seed)))
+        # Into one array: thousands of small tensors would pin the heap between the large ones.
+        row = np.dtype((np.uint8, sum(VOCABULARIES)))
+        counts = np.fromiter(word_counts(glancer.tokens(readable()), self.config.seed), row)
         is_new = np.array(read) < len(self.candidates)
         self._refuse_too_few(is_new.sum(), "that can be read")
         rows = cover(counts[is_new], counts[~is_new].sum(0), self.count)
