@@ -5,7 +5,6 @@ variants share them. CamVid is scored on `camvid_hard`. Repeating the command re
 """
 
 import argparse
-import csv
 import hashlib
 import json
 import random
@@ -16,6 +15,7 @@ from pathlib import Path
 
 import torch
 from accuracy import MODELS, SETS
+from fine_tuning import write_manifest
 
 from benchmarks.tables import print_header, print_row
 from segaug.config import load_config
@@ -75,16 +75,6 @@ def remember_tokens(most=400):
     VitEncoder.forward = remembered
 
 
-def write_manifest(path, **splits):
-    with path.open("w", newline="", encoding="utf-8") as file:
-        rows = csv.writer(file)
-        rows.writerow(["image", "mask", "split"])
-        for split, images in splits.items():
-            for image in images:
-                before, _, after = str(image).rpartition("/images/")
-                rows.writerow([image, Path(before, "masks", after).with_suffix(".png"), split])
-
-
 def measure(data, scratch, name, labels, variant, seed):
     pool, (steps, views) = data / name / "images/train", LENGTHS[labels]
     images = sorted(pool.iterdir())
@@ -94,9 +84,9 @@ def measure(data, scratch, name, labels, variant, seed):
     elif labels != "all":
         images = random.Random(seed).sample(images, labels)
     scored = data / ("camvid_hard/images" if name == "camvid" else f"{name}/images/val")
-    write_manifest(scratch / "data.csv", train=images, val=sorted(scored.iterdir()))
+    manifest = write_manifest(scratch / "data.csv", train=images, val=sorted(scored.iterdir()))
 
-    words = [f"data.manifest={scratch}/data.csv", *SETS[name][0], *VARIANTS[variant]]
+    words = [manifest, *SETS[name][0], *VARIANTS[variant]]
     if variant == "long":
         steps, views = 4 * steps, 4 * views
     if variant in ("semi", "bound"):

@@ -13,12 +13,15 @@ from pathlib import Path
 DUSK = "0001TP"
 
 
-def write_manifest(path, root, **splits):
+def write_manifest(path, **splits):
+    """Each image's mask lies under `masks` as it does under `images`. Returns the setting."""
     with path.open("w", newline="", encoding="utf-8") as file:
         rows = csv.writer(file)
         rows.writerow(["image", "mask", "split"])
         for split, images in splits.items():
-            rows.writerows([it, root / f"masks/train/{it.stem}.png", split] for it in images)
+            for image in images:
+                before, _, after = image.as_posix().rpartition("/images/")
+                rows.writerow([image, Path(before, "masks", after).with_suffix(".png"), split])
     return f"data.manifest={path}"
 
 
@@ -37,10 +40,10 @@ def main():
     dusk = [image for image in images if image.name.startswith(DUSK)]
     few, scored = dusk[: len(dusk) // 2 : len(dusk) // 15][:8], dusk[-(len(dusk) // 4) :]
 
-    day = write_manifest(out / "day.csv", root, train=sorted({*images} - {*dusk}), val=scored)
+    day = write_manifest(out / "day.csv", train=sorted({*images} - {*dusk}), val=scored)
     segaug("train", "camvid-quick", day, f"out={out}/day")
     segaug(
-        *("compare", "camvid-quick", write_manifest(out / "dusk.csv", root, train=few, val=scored)),
+        *("compare", "camvid-quick", write_manifest(out / "dusk.csv", train=few, val=scored)),
         *("train.steps=100", f"out={out}/dusk", "--variant", "imagenet:"),
         *("--variant", f"fine-tuned: 'model.init={out}/day'"),
     )

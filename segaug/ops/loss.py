@@ -13,7 +13,6 @@ from segaug.ops.label_check import report_stray
 from segaug.ops.labels import ignored_label, plain
 from segaug.ops.problem import Problem, Sums
 from segaug.ops.shapes import as_images, class_count, hard_labels
-from segaug.ops.shapes import upsample as upsample
 
 
 def cross_entropy(

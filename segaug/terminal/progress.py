@@ -1,6 +1,7 @@
 """Showing how training goes."""
 
 from collections import deque
+from dataclasses import replace
 from statistics import fmean
 from time import monotonic
 from typing import Any, Self
@@ -55,9 +56,9 @@ class Display(Callbacks):
         self.plan, self.latest = plan, monotonic()
         say("\n".join(["", *plan.lines]))
 
-    def replanned(self, steps: int) -> None:
+    def replanned(self, steps: int, validate_every: int) -> None:
         assert self.plan is not None
-        self.plan = self.plan.with_steps(steps)
+        self.plan = replace(self.plan, steps=steps, validate_every=validate_every)
         self.lines = 0
 
     def labelled(self, done: int, total: int) -> None:

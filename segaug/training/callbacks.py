@@ -18,7 +18,7 @@ class Callbacks:
     def planned(self, plan: "Plan") -> None:
         """The first step is about to be taken."""
 
-    def replanned(self, steps: int) -> None:
+    def replanned(self, steps: int, validate_every: int) -> None:
         """The run will end after another number of `steps`."""
 
     def labelled(self, done: int, total: int) -> None:

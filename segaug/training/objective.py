@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from segaug.isda import ISDALoss
 from segaug.models.segmenter import Head
-from segaug.ops.loss import upsample
 from segaug.ops.ranks import sum_over_ranks
+from segaug.ops.shapes import upsample
 from segaug.training.dice import dice_loss
 
 

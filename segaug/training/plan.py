@@ -1,6 +1,6 @@
 """What a run is about to do, and how long that will take."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 
@@ -29,10 +29,6 @@ class Plan:
     validation_cost: float
     """In steps."""
     validated_images: float
-
-    def with_steps(self, steps: int) -> "Plan":
-        every = steps if self.validate_every == self.steps else self.validate_every
-        return replace(self, steps=steps, validate_every=every)
 
     def seconds_left(self, step: int, seconds_per_step: float, seconds_per_view: float) -> float:
         """From the time that the latest steps took; before fine-tuning, only until that starts."""

@@ -108,8 +108,8 @@ def pseudo_labels(
     """Those that the run holds, and any that it lacks, which it then holds too."""
     run, samples = Run(config.out), taught_samples(config, dataset)
     masks, source = _read(run)
-    if not run.has_progress and source != _source(config, dataset):
-        masks = {}
+    if not run.has_progress and source != (present := _source(config, dataset)):
+        masks, source = {}, present
     if not (missing := [sample for sample in samples if sample.name not in masks]):
         return masks
     labeller, done = Labeller.load(config, dataset), len(samples) - len(missing)
@@ -122,7 +122,7 @@ def pseudo_labels(
         if stop.is_set:
             break
     with atomic_write(run.pseudo_labels_file) as file, zipfile.ZipFile(file, "w") as archive:
-        archive.comment = _source(config, dataset)
+        archive.comment = source
         for name, png in masks.items():
             archive.writestr(f"{quote(os.fsencode(name))}.png", png)
     return masks

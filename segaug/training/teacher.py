@@ -8,8 +8,8 @@ from segaug.mixing import Mixer
 from segaug.models import Segmenter
 from segaug.models.segmenter import drop_cached
 from segaug.ops import loss_sums, mean_of
-from segaug.ops.loss import upsample
 from segaug.ops.ranks import mean_over_ranks
+from segaug.ops.shapes import upsample
 from segaug.training.ema import Ema
 
 

@@ -81,7 +81,7 @@ class Timekeeper:
         self.cluster.on_main(lambda: Run(self.config.out).save_config(self.config))
         self.schedule.steps = self.validator.steps = steps
         self.schedule.replanned = replanned
-        self.callbacks.replanned(steps)
+        self.callbacks.replanned(steps, self.validator.every)
         self.callbacks.note(
             f"The machine is {'slower' if steps < train.steps else 'faster'} than it was: "
             f"{steps:,} steps fit into {train.minutes:g} minutes."
