@@ -9,9 +9,7 @@ from segaug.cli.arguments import Settings
 from segaug.cli.imports import heavy_imports
 from segaug.config import load_config
 from segaug.formatting import counted
-from segaug.terminal.console import console, progress, say
-
-LINES = 10  # Where the output is a file, which cannot show a bar.
+from segaug.terminal.console import progress, say
 
 
 def pick(
@@ -34,15 +32,6 @@ def pick(
 
     total = len(job.candidates) + len(job.labelled)
     say(f"Looking at {counted(total, 'image')}, of which {len(job.labelled):,} are labelled.")
-    with progress("Encoding", total) as advance_bar:
-        done = 0
-
-        def advance() -> None:
-            nonlocal done
-            done += 1
-            advance_bar()
-            if not console.is_terminal and done % max(total // LINES, 100) == 0:
-                say(f"Encoded {done:,}/{total:,}")
-
+    with progress("Encoding", total) as advance:
         job.run(advance)
     say("\n".join([*job.notes, f"To label: {job.out}", f"Contact sheet: {job.sheet}"]))

@@ -1,3 +1,4 @@
+import itertools
 import shutil
 from pathlib import Path
 
@@ -93,3 +94,10 @@ def test_a_users_list_is_not_replaced(photos, tmp_path):
     with pytest.raises(UserError, match="will not be replaced"):
         pick(photos, 2, out)
     assert out.read_text() == "mine"
+
+
+def test_in_a_file_progress_is_a_line_now_and_then(photos, tmp_path, monkeypatch):
+    monkeypatch.setattr("segaug.terminal.console.monotonic", itertools.count().__next__)
+    words = ["pick", str(photos), "--count", "2", "--out", f"{tmp_path}/a.txt", *TINY]
+    lines = CliRunner().invoke(app, words).output.splitlines()
+    assert lines[1:3] == ["Encoding: 11/24", "Encoding: 22/24"]
