@@ -100,7 +100,7 @@ def test_an_analysis_draws_its_picture(name, options, tmp_path):
 
 def test_the_comparison_of_the_forms_prints_a_row_for_each(monkeypatch, capsys):
     monkeypatch.syspath_prepend(ROOT / "tools")
-    tool, labels = import_module("few_labels"), torch.randint(11, (4, 6, 6))
+    tool, labels = import_module("loss_forms"), torch.randint(11, (4, 6, 6))
     data = torch.nn.functional.one_hot(labels).movedim(3, 1).float(), labels
     tool.compare(data, data, seeds=2, steps=3)
     rows = capsys.readouterr().out.splitlines()[3:]
