@@ -122,6 +122,8 @@ class IsdaConfig(Section):
     """One call in so many feeds the statistics. By default a sixth of `memory`, from 1 to 8."""
     balance: NonNegativeFloat = 0.0
     """How much more rare classes are augmented; 0 treats all alike."""
+    token_strength: NonNegativeFloat = 0.0
+    """The λ of noise that is sampled for `light`'s cached tokens. `strength=0` turns it off too."""
 
     @property
     def is_on(self) -> bool:

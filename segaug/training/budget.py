@@ -22,10 +22,15 @@ from segaug.formatting import counted
 from segaug.models import Segmenter
 from segaug.models.light import BASE_ENCODER, SMALL_ENCODER, LightSegmenter
 from segaug.training.build import build_segmenter, self_trains
-from segaug.training.defaults import STUDENT_CROP, few_label_settings, most_steps
+from segaug.training.defaults import (
+    STUDENT_CROP,
+    few_label_settings,
+    most_steps,
+    self_training_start,
+)
 from segaug.training.distributed import Cluster
 from segaug.training.feature_cache import LARGEST_SIDE, MOST_TOKENS
-from segaug.training.plan import TAUGHT_STEP
+from segaug.training.phases import TAUGHT_STEP
 from segaug.training.pseudo_labels import Labeller, taught_samples
 from segaug.training.speeds import Stopwatch, seconds_per_image
 from segaug.training.timekeeper import Deadline
@@ -34,7 +39,7 @@ from segaug.training.validation import window_trial_cost
 PLANNED_KEYS = [
     *("train.minutes", "train.steps", "train.views", "train.frozen", "train.crop", "data.size"),
     *("model.encoder", "train.validate_every", "train.checkpoint_every", "eval.window"),
-    *("train.cache_gib", "semi.images", "semi.size"),
+    *("train.cache_gib", "semi.images", "semi.size", "semi.start"),
 ]
 # The base encoder gains two points, if there is time for these views, or these of each image.
 BASE_COST, LEAST_BASE_VIEWS, BASE_VIEWS_OF_EACH = 3, 250, 3
@@ -204,6 +209,9 @@ class Planner:
             seconds -= speeds.view * (self.config.train.views or 0)
         step = train.frozen * speeds.frozen_step + (1 - train.frozen) * speeds.step
         if is_taught:
+            if train.frozen == 1:
+                start = self_training_start(self._labelled, max(seconds / step, 1))
+                self._offer({"semi.start": start})
             step *= 1 + (1 - self.config.semi.start) * (TAUGHT_STEP - 1)
         step += validation / train.validate_every if train.validate_every else 0
         steps = max(int(min(seconds / step, most)), min(LEAST_STEPS, math.ceil(10 / step)))

@@ -114,6 +114,7 @@ def build_trainer(
         train.accumulate,
         build_teacher(config, model, classes) if self_trains(config, dataset) else None,
         Ema(model, train.ema) if train.ema else None,
+        config.isda.token_strength if config.isda.is_on else 0,
     )
 
 
@@ -127,7 +128,8 @@ def build_objective(
 ) -> Objective:
     isda, loss, calls = config.isda, config.loss, config.train.accumulate
     # The loss counts its calls, and an accumulated step makes several.
-    settings: dict[str, Any] = isda.model_dump() | {"memory": isda.memory and isda.memory * calls}
+    settings = isda.model_dump(exclude={"token_strength"})
+    settings["memory"] = isda.memory and isda.memory * calls
     width = max(classifier.weight[0].numel() for classifier in model.classifiers)
     if not isda.is_on:
         settings["covariance"] = "diagonal"  # It stays empty, so let it be small.
@@ -234,8 +236,8 @@ def build_phases(
             parts.append((unlabelled, range(taught, frozen)))
         images = sum(len(stream.samples) for stream, _ in parts)
         views = train.views or images
-        # The labelled images get half of the views at least.
-        own = max(views * len(labelled.samples) // images, -(-views // 2))
+        # The labelled images get half of the views, or their share of the images or of the steps.
+        own = math.ceil(views * max(0.5, len(labelled.samples) / images, config.semi.start))
         caches = [
             FeatureCache(stream, model, trainer.precision, max(count, 1), steps)
             for (stream, steps), count in zip(parts, (own, views - own), strict=False)

@@ -6,8 +6,10 @@ from typing import Any
 from segaug.config import Config, override
 from segaug.config.model import CUSTOM, LIGHT
 from segaug.config.reading import given_settings
+from segaug.config.training import SemiConfig
 from segaug.models.encoders import is_plain_vit
 from segaug.models.weights import holds_vit
+from segaug.training.phases import steps_for
 
 LIGHT_SETTINGS: dict[str, Any] = {
     "train.optimizer": "muon",
@@ -38,7 +40,9 @@ STUDENT_DECODERS = {
 }
 STUDENT_CROP = 224
 FEW_LABELS, HANDFUL, MANY_LABELS = 6, 16, 20
-FEW_LABEL_STEPS, MOST_BALANCE = 200, 0.5
+FEW_LABEL_STEPS = 200
+FEW_LABEL_SETTINGS = {"isda.balance": 0.5, "isda.token_strength": 0.5}
+LATEST_START = 0.85
 
 
 def with_model_defaults(config: Config) -> Config:
@@ -64,12 +68,26 @@ def most_steps(labelled: int, self_trains: bool) -> float:
     """Beyond these, the light decoder learns a handful of images by heart, and gets worse."""
     if labelled >= HANDFUL:
         return math.inf
-    return round(FEW_LABEL_STEPS * max(labelled / FEW_LABELS, 1) ** 2) * (3 if self_trains else 1)
+    return _steps_to_learn(labelled) * (3 if self_trains else 1)
+
+
+def self_training_start(labelled: int, plain_steps: float) -> float:
+    """`semi.start`, where there is time for `plain_steps` without unlabelled images.
+
+    The labels come first: until they are learned, a step on them gains more than a taught one.
+    """
+    own = _steps_to_learn(labelled)
+    start = own / steps_for(plain_steps, own)
+    return round(min(max(start, SemiConfig().start), LATEST_START), 3)
+
+
+def _steps_to_learn(labelled: int) -> int:
+    return round(FEW_LABEL_STEPS * max(labelled / FEW_LABELS, 1) ** 2)
 
 
 def few_label_settings(config: Config, labelled: int) -> dict[str, Any]:
-    """A few images show little of a rare class, so it gets a wider margin. More of that harms."""
+    """A few images show little of a class, least of a rare one. With more images these harm."""
     if config.isda.strength != "auto" or config.semi.teacher:
         return {}
-    balance = math.log(MANY_LABELS / labelled, MANY_LABELS / FEW_LABELS)
-    return {"isda.balance": round(MOST_BALANCE * min(max(balance, 0), 1), 2)}
+    share = min(max(math.log(MANY_LABELS / labelled, MANY_LABELS / FEW_LABELS), 0), 1)
+    return {key: round(share * most, 2) for key, most in FEW_LABEL_SETTINGS.items()}

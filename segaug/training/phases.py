@@ -12,6 +12,18 @@ from segaug.training.feature_cache import FeatureCache
 
 Pair = tuple[Batch | Crops, UnlabelledBatch | Crops | None]
 ENDLESS = 2**53  # The loop ends the batches, since a run may change its number of steps.
+FORWARD_SHARE = 1 / 3  # Of the time of a step.
+TAUGHT_STEP = 2 + FORWARD_SHARE  # Twice the images, and the teacher's pass.
+
+
+def work(start: int, stop: int, first_taught_step: int) -> float:
+    """The time of these steps, where one without unlabelled images takes 1."""
+    return stop - start + (TAUGHT_STEP - 1) * max(stop - max(start, first_taught_step), 0)
+
+
+def steps_for(amount: float, first_taught_step: int) -> float:
+    """How many steps from the first make up this `amount` of `work`."""
+    return min(amount, first_taught_step) + max(amount - first_taught_step, 0) / TAUGHT_STEP
 
 
 @dataclass
@@ -27,8 +39,8 @@ class Phases:
 
     @property
     def last_start(self) -> int:
-        """The step from which all steps are of one kind."""
-        return max(it for it in (0, self.frozen_steps, self.first_taught_step) if it < ENDLESS)
+        """The step from which the encoder stays as it is: frozen, or training."""
+        return self.frozen_steps if self.frozen_steps < ENDLESS else 0
 
     def batches(self, start: int, goes_on: Callable[[int], bool]) -> Generator[Pair, None, None]:
         """Each step's labelled batch, and its unlabelled one or None. Closing ends the workers.
@@ -37,7 +49,8 @@ class Phases:
         """
         for step in range(start, self.frozen_steps):
             caches = [cache for cache in self.caches if step >= cache.steps.start]
-            if not all(goes_on(left) for cache in caches for left in cache.prepare(step)):
+            later = sum(it.count // it.stream.sharding.ranks for it in self.caches[len(caches) :])
+            if not all(goes_on(left + later) for it in caches for left in it.prepare(step)):
                 return
             yield caches[0].make(step), caches[1].make(step) if caches[1:] else None
         for cache in self.caches:

@@ -8,13 +8,10 @@ from segaug.config import Config
 from segaug.config.model import CUSTOM
 from segaug.data import Dataset
 from segaug.formatting import counted, some
-from segaug.training.phases import Phases
+from segaug.training.phases import FORWARD_SHARE, Phases, work
 from segaug.training.pseudo_labels import taught_samples
 from segaug.training.trainer import Trainer
 from segaug.training.validation import Validator
-
-FORWARD_SHARE = 1 / 3  # Of the time of a step.
-TAUGHT_STEP = 2 + FORWARD_SHARE  # Twice the images, and the teacher's pass.
 
 
 @dataclass(frozen=True)
@@ -33,14 +30,13 @@ class Plan:
     def seconds_left(self, step: int, seconds_per_step: float, seconds_per_view: float) -> float:
         """From the time that the latest steps took; before fine-tuning, only until that starts."""
         end = min(self.frozen_steps, self.steps) if step <= self.frozen_steps else self.steps
-        taught = max(end - max(step, self.first_taught_step), 0)
         validations = -(-end // self.validate_every) - step // self.validate_every
-        plain_step = seconds_per_step / (TAUGHT_STEP if step > self.first_taught_step else 1)
+        plain_step = seconds_per_step / work(step - 1, step, self.first_taught_step)
         # Steps on cached features tell nothing of the encoder's speed, but the views do.
         validation = self.validation_cost * plain_step
         if step <= self.frozen_steps:
             validation = self.validated_images * seconds_per_view
-        return (end - step + taught * (TAUGHT_STEP - 1)) * plain_step + validations * validation
+        return work(step, end, self.first_taught_step) * plain_step + validations * validation
 
 
 def make_plan(

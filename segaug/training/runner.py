@@ -148,7 +148,7 @@ def _train(
             if config.semi.teacher:
                 masks |= cluster.on_main(lambda: pseudo_labels(config, dataset, callbacks, stop))
             timekeeper = Timekeeper(
-                config, deadline, phases.last_start, trainer.schedule, validator, cluster, callbacks
+                config, deadline, phases, trainer.schedule, validator, cluster, callbacks
             )
             with closing(Logger(run, trainer.steps_done, cluster, callbacks)) as logger:
 

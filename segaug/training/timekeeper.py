@@ -8,6 +8,7 @@ from segaug.config import Config, override
 from segaug.run import Run
 from segaug.training.callbacks import Callbacks
 from segaug.training.distributed import Cluster
+from segaug.training.phases import Phases, steps_for, work
 from segaug.training.schedule import Schedule
 from segaug.training.validation import Validator
 
@@ -32,15 +33,14 @@ class Timekeeper:
     config: Config
     deadline: Deadline | None
     """Without one, it does nothing."""
-    first_step: int
-    """Of the last phase, whose steps all cost the same."""
+    phases: Phases
     schedule: Schedule
     validator: Validator
     cluster: Cluster
     callbacks: Callbacks
 
     def __post_init__(self) -> None:
-        self._latest, self._since, self._seconds = monotonic(), self.first_step, 0.0
+        self._latest, self._since, self._seconds = monotonic(), 0, 0.0
         self._views, self._views_left, self._view_seconds = 0, 0, 0.0
 
     def encoded(self, left: int) -> None:
@@ -49,7 +49,7 @@ class Timekeeper:
 
     def stepped(self, step: int) -> None:
         lap, steps = self._lap(), self.schedule.steps
-        if step <= self.first_step + 1:  # The first step of a phase also warms caches up.
+        if step <= self.phases.last_start + 1:  # The first step of a phase also warms caches up.
             self._since = step
             return
         self._seconds += lap
@@ -64,12 +64,14 @@ class Timekeeper:
 
     def _fitting_steps(self, step: int) -> int:
         assert self.deadline is not None
-        pace, steps = self._seconds / (step - self._since), self.schedule.steps
+        steps, taught = self.schedule.steps, self.phases.first_taught_step
+        pace = self._seconds / work(self._since, step, taught)
         encoding = self._views_left * self._view_seconds / max(self._views, 1)
-        spare = self.deadline.last_step - monotonic() - encoding - (steps - step) * pace
+        spare = self.deadline.last_step - monotonic() - encoding - work(step, steps, taught) * pace
         if abs(spare) < TOLERANCE * self.deadline.budget or not pace:
             return steps
-        return max(steps + int(spare / pace), min(step + 1 + int(LEAST_DECAY * step), steps))
+        fitting = int(steps_for(work(0, steps, taught) + spare / pace, taught))
+        return max(fitting, min(step + 1 + int(LEAST_DECAY * step), steps))
 
     def _replan(self, step: int, steps: int) -> None:
         train = self.config.train

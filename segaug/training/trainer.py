@@ -24,6 +24,7 @@ from segaug.training.optimiser import Optimiser
 from segaug.training.schedule import Schedule
 from segaug.training.snapshot import Snapshot
 from segaug.training.teacher import Teacher
+from segaug.training.token_noise import augment_tokens
 
 
 def seed_step(seed: int, step: int, cluster: Cluster) -> None:
@@ -66,6 +67,7 @@ class Trainer:
     """Into how many parts a batch is cut."""
     teacher: Teacher | None = None
     ema: Ema | None = None
+    token_strength: float = 0
     steps_done: int = 0
 
     @property
@@ -98,6 +100,7 @@ class Trainer:
 
     def _mixed(self, batch: Batch | Crops, unlabelled: UnlabelledBatch | Crops | None) -> _Inputs:
         labelled = self._padded(mix_crops(self.mix, Crops(*self._to_device(batch))))
+        labelled = augment_tokens(labelled, self.token_strength)
         if not (self.teacher and unlabelled):
             return _Inputs(labelled)
         if self.steps_done == self.teacher.first_step:

@@ -18,15 +18,17 @@ from segaug.mixing import ClassMix, CutMix
 from segaug.models import build_model
 from segaug.run import Run
 from segaug.training import Callbacks, budget, build, speeds, timekeeper, train
-from segaug.training.defaults import few_label_settings, with_model_defaults
+from segaug.training.defaults import few_label_settings, self_training_start, with_model_defaults
 from segaug.training.mixing import mix_crops
 from segaug.training.muon import Muon
+from segaug.training.token_noise import augment_tokens
 from segaug.training.trainer import Trainer
 
 TINY = [
     *("model.encoder=tu-test_vit", "model.pretrained=false", "device=cpu", "train.batch_size=4"),
     *("model.options.decoder_channels=16,8,8", "train.precision=float32", "eval.precision=float32"),
 ]
+HALF = "data.labelled_share=0.5"
 
 
 @pytest.fixture(scope="module")
@@ -119,6 +121,34 @@ def test_a_token_moves_with_its_pixels_and_labels(mixer):
     cells = tokens[:, :1]
     assert torch.equal(images, spread(16).expand(-1, 3, -1, -1))
     assert torch.equal(labels, spread(8)[:, 0] // 1000)
+
+
+def test_a_tokens_noise_has_its_own_classs_covariance():
+    torch.manual_seed(0)
+    cells = torch.tensor([0, 7, 255], dtype=torch.uint8)[torch.randint(3, (8, 48, 64))]
+    tokens, labels = (
+        torch.zeros(8, 48, 64, 3),
+        cells.repeat_interleave(8, 1).repeat_interleave(8, 2),
+    )
+    for label in cells.unique():
+        tokens[cells == label] = torch.randn((cells == label).sum(), 3) @ torch.randn(3, 3) + label
+    noisy = augment_tokens(Crops(None, labels, tokens.movedim(3, 1)), 0.3).tokens.movedim(1, 3)
+    for label in cells.unique():
+        noise, own = ((it[cells == label]).numpy().T for it in (noisy - tokens, tokens))
+        expected = 0.3 * np.cov(own)
+        np.testing.assert_allclose(
+            noise @ noise.T / own.shape[1], expected, atol=expected.max() / 20
+        )
+
+
+@pytest.mark.parametrize(("isda", "differs"), [("auto", True), ("0", False)])
+def test_the_tokens_noise_is_part_of_isda(light, tmp_path, isda, differs):
+    losses = []
+    for noise in (0, 1):
+        words = f"isda.strength={isda}", f"isda.token_strength={noise}", f"out={tmp_path}/{noise}"
+        train(config := light("train.steps=1", *words))
+        losses.append(Run(config.out).log()[0]["loss"])
+    assert (losses[0] != losses[1]) == differs
 
 
 def test_muon_equals_torchs_and_can_skip():
@@ -244,20 +274,24 @@ def test_what_cannot_work_is_refused(light, words, message):
 
 
 @pytest.mark.usefixtures("steady_machine")
-@pytest.mark.parametrize(("slowness", "frozen"), [(2, 1), (0.6, 1), (1.5, 0.2)])
+@pytest.mark.parametrize(
+    ("slowness", "words"),
+    [(2, ""), (0.6, ""), (1.5, "train.frozen=0.2"), (1.5, HALF), (0.6, HALF)],
+)
 def test_a_run_keeps_its_budget_when_the_speed_changes_and_still_repeats(
-    light, interrupt, tmp_path, monkeypatch, slowness, frozen
+    light, interrupt, tmp_path, monkeypatch, slowness, words
 ):
     clock, step = [0], Trainer.step
 
-    def timed_step(trainer, batch, *more):
-        clock[0] += slowness * (0.25 if isinstance(batch, Crops) else 0.5)
-        return step(trainer, batch, *more)
+    def timed_step(trainer, batch, unlabelled):
+        seconds = 0.25 if isinstance(batch, Crops) else 0.5
+        clock[0] += slowness * seconds * (2.3 if unlabelled else 1)
+        return step(trainer, batch, unlabelled)
 
     monkeypatch.setattr(Trainer, "step", timed_step)
     monkeypatch.setattr("segaug.training.runner.monotonic", lambda: 0)
     monkeypatch.setattr(timekeeper, "monotonic", lambda: clock[0])
-    train(light("train.minutes=0.75", "train.views=5", f"train.frozen={frozen}"))
+    train(light("train.minutes=0.75", "train.views=5", *words.split()))
     run = Run(light().out)
     plan = run.config().train
     assert clock[0] + 2 + 14 + 5 == pytest.approx(0.96 * 45, abs=0.05 * 45)
@@ -278,3 +312,27 @@ def test_a_run_keeps_its_budget_when_the_speed_changes_and_still_repeats(
 )
 def test_isda_favours_rare_classes_more_with_fewer_labels(labelled, words, balance):
     assert few_label_settings(load_config(None, words), labelled).get("isda.balance") == balance
+
+
+@pytest.mark.parametrize(
+    ("labelled", "plain_steps", "start"),
+    [(6, 2000, 0.375), (12, 1500, 800 / 1100), (23, 2000, 0.85), (300, 9000, 0.85)],
+)
+def test_unlabelled_images_get_the_time_that_the_labels_leave(labelled, plain_steps, start):
+    assert self_training_start(labelled, plain_steps) == pytest.approx(start, abs=1e-3)
+
+
+@pytest.mark.usefixtures("steady_machine")
+def test_in_a_short_budget_the_labels_keep_most_views_and_steps(light, monkeypatch):
+    views, make = {}, build.FeatureCache.make
+
+    def counted_make(cache, step):
+        views.setdefault(step, []).append(len(cache.views))
+        return make(cache, step)
+
+    monkeypatch.setattr("segaug.training.runner.monotonic", lambda: 0)
+    monkeypatch.setattr(budget, "Deadline", lambda *_: None)
+    monkeypatch.setattr(build.FeatureCache, "make", counted_make)
+    train(light("train.minutes=0.75", "train.views=20", HALF))
+    taught = [step for step, counts in views.items() if counts == [17, 3]]
+    assert taught == list(range(int(0.85 * len(views)), len(views)))
