@@ -89,7 +89,8 @@ def score(
 ) -> None:
     """Score saved predictions from any tool (label ids, for Cityscapes)."""
     config = load_config(None, settings or [])
-    from segaug.evaluation import predictions_for_data
+    with heavy_imports():
+        from segaug.evaluation import predictions_for_data
 
     saved = predictions_for_data(predictions, config.data, train_ids)
     dataset = saved.truth.dataset

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import chain
 from pathlib import Path
+from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
 import cv2
@@ -26,6 +27,7 @@ from segaug.threads import MAX_THREADS, in_threads
 
 _DATABASE = "checked-3.sqlite"  # The number changes whenever a file would give other facts.
 _CHUNK = 512
+_SECONDS_TO_STORE = 2  # Each time waits for the disk.
 
 Item = TypeVar("Item")
 
@@ -176,6 +178,8 @@ def _remembered(
         except UserError as error:
             return UserError(str(error))  # Without the traceback, which holds the pixels.
 
+    unstored: dict[bytes, Any] = {}
+    stored_at = monotonic()
     with closing(_connect()) as database:
         for start in range(0, len(items), _CHUNK):
             chunk = items[start : start + _CHUNK]
@@ -183,7 +187,10 @@ def _remembered(
             known = _recall(database, keys)
             new = {key: item for key, item in zip(keys, chunk, strict=True) if key not in known}
             found = dict(zip(new, _in_groups(attempt, list(new.values())), strict=True))
-            _store(database, {k: v for k, v in found.items() if not isinstance(v, UserError)})
+            unstored |= {k: v for k, v in found.items() if not isinstance(v, UserError)}
+            if monotonic() - stored_at > _SECONDS_TO_STORE or start + _CHUNK >= len(items):
+                _store(database, unstored)
+                unstored, stored_at = {}, monotonic()
             yield from map((known | found).get, keys)
 
 

@@ -1,6 +1,7 @@
 """The raw values of masks, numbers and colours alike: counting them and naming them."""
 
 from collections.abc import Iterable
+from functools import cache
 
 import cv2
 import numpy as np
@@ -24,6 +25,7 @@ def rgb_of(color: RawValue) -> tuple[int, ...]:
     return tuple(code_of(color).to_bytes(3, "big"))
 
 
+@cache
 def grey(level: int) -> str:
     return "#" + f"{level:02x}" * 3
 
