@@ -15,11 +15,12 @@ import segaug
 from segaug.config import load_config
 from segaug.errors import Stopped, UserError
 from segaug.inference import Predictor
-from segaug.run import Run
+from segaug.run import FORMAT_VERSION, Run
 from segaug.training import train
 from segaug.training.objective import Objective
 
-FORMAT_1 = Path(__file__).parents[1] / "fixtures/format-1"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+FORMAT_1 = FIXTURES / "format-1"
 
 
 def checkpoint(config):
@@ -31,19 +32,25 @@ def released(tmp_path):
     return shutil.copytree(FORMAT_1, tmp_path / "format-1")
 
 
-def test_a_run_of_format_1_predicts_and_scores_as_it_did(released):
-    model = segaug.load(released / "finished", "cpu")
-    logits = model.logits(released / "data/images/clip0/00.png")
-    np.testing.assert_allclose(logits, np.load(released / "logits.npy"), atol=1e-4)
-    scores = segaug.evaluate(released / "finished", data=released / "data", device="cpu")
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def stored(request, tmp_path):
+    shutil.copytree(FORMAT_1 / "data", tmp_path / "data")
+    return shutil.copytree(FIXTURES / f"format-{request.param}", tmp_path, dirs_exist_ok=True)
+
+
+def test_a_stored_run_predicts_and_scores_as_it_did(stored):
+    model = segaug.load(stored / "finished", "cpu")
+    logits = model.logits(stored / "data/images/clip0/00.png")
+    np.testing.assert_allclose(logits, np.load(stored / "logits.npy"), atol=1e-4)
+    scores = segaug.evaluate(stored / "finished", data=stored / "data", device="cpu")
     assert scores["confusion"] == model.metrics["confusion"]
 
 
-def test_a_stopped_run_of_format_1_ends_as_it_would_have(released):
-    metrics = train(load_config(None, [f"out={released}/stopped", f"data.root={released}/data"]))
-    runs = [Run(released / name) for name in ("stopped", "finished")]
+def test_a_stored_run_that_was_stopped_ends_as_it_would_have(stored):
+    runs = [Run(stored / name) for name in ("stopped", "finished")]
+    start = torch.load(runs[0].checkpoint_files[0], weights_only=True)["model"]
+    metrics = train(load_config(None, [f"out={stored}/stopped", f"data.root={stored}/data"]))
     ours, theirs = (load_file(run.weights_file) for run in runs)
-    start = torch.load(FORMAT_1 / "stopped/checkpoint.pt", weights_only=True)["model"]
 
     def distance(weights):
         return sum((weights[it] - theirs[it]).square().sum() for it in theirs if "weight" in it)
@@ -53,12 +60,12 @@ def test_a_stopped_run_of_format_1_ends_as_it_would_have(released):
     losses = [[entry["loss"] for entry in run.log()] for run in runs]
     assert losses[0] == pytest.approx(losses[1], rel=1e-2)
     assert metrics["images"].keys() == runs[1].metrics()["images"].keys()
-    assert runs[0].config().train.decay_norms
 
 
 def test_a_finished_run_of_format_1_goes_on(released):
     run, data = Run(released / "finished"), released / "data"
     before = run.metrics()
+    assert run.config().train.decay_norms
     model = segaug.train(out=run.folder, data=data, train={"steps": 60})
     assert model.metrics["images"].keys() == before["images"].keys()
     assert model.metrics["miou"] > before["miou"]
