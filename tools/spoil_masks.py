@@ -40,9 +40,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("leaves", type=Path)
     parser.add_argument("out", type=Path, help="a new folder")
+    parser.add_argument("--seed", type=int, default=2024)
     it = parser.parse_args()
     shutil.copytree(it.leaves, it.out, copy_function=shutil.copyfile)
-    paths, rng = sorted((it.out / "masks/train").iterdir()), np.random.default_rng(2024)
+    paths, rng = sorted((it.out / "masks/train").iterdir()), np.random.default_rng(it.seed)
     unused = [paths[index] for index in rng.permutation(len(paths))]
     for kind, how in FAULTS:
         while (spoilt := spoil(read(path := unused.pop()), kind, how, rng, unused)) is None:
