@@ -20,6 +20,7 @@ PARTS = [
     "metric",
     "loader",
     "training",
+    "own_module",
     "predict",
     "light",
     "pick",
@@ -27,6 +28,7 @@ PARTS = [
     "measures",
     "review",
     "check",
+    "formats",
     "start",
 ]
 

@@ -6,5 +6,9 @@ from PIL import Image
 def write_copies(folder, pixels, count):
     folder.mkdir(parents=True)
     Image.fromarray(pixels).save(folder / "0.png")
+    link_copies(folder / "0.png", count)
+
+
+def link_copies(first, count):
     for number in range(1, count):
-        (folder / f"{number}.png").hardlink_to(folder / "0.png")
+        first.with_stem(str(number)).hardlink_to(first)

@@ -7,6 +7,7 @@ import csv
 import sys
 from pathlib import Path
 
+import cv2
 import numpy as np
 import segmentation_models_pytorch as smp
 import torch
@@ -67,6 +68,14 @@ def areas(model, folder):
             csv.writer(file).writerow([name, *np.bincount(labels.ravel(), minlength=CLASSES)])
 
 
+def video(model, folder):
+    (folder / "plain").mkdir(exist_ok=True)
+    capture, number = cv2.VideoCapture(str(folder / "clip.mp4")), 0
+    while (frame := capture.read()[1]) is not None:
+        labels = label(model, cv2.cvtColor(frame, cv2.COLOR_BGR2RGB))
+        cv2.imwrite(str(folder / "plain" / f"{(number := number + 1)}.png"), labels)
+
+
 def compare(model, folder):
     resampled = []
     for _ in range(2):  # One model stands for both.
@@ -99,7 +108,7 @@ def export(model, folder):
 
 
 def main(job, weights, folder):
-    jobs = {it.__name__: it for it in (predict, evaluate, areas, compare, review, export)}
+    jobs = {it.__name__: it for it in (predict, evaluate, areas, video, compare, review, export)}
     jobs[job](load(weights), Path(folder))
 
 

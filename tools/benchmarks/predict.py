@@ -4,6 +4,7 @@ import subprocess
 from functools import partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
 from PIL import Image
@@ -18,6 +19,7 @@ from segaug.models import build_model, save_weights
 
 # (height, width), and the number of files for the commands.
 SIZES = {(64, 64): 50, (360, 480): 20, (2160, 3840): 1}
+VIDEOS = {(120, 160): 200, (720, 1280): 10}
 
 
 def rows(scratch):
@@ -27,8 +29,9 @@ def rows(scratch):
 
 
 def calls(run):
+    model = plain_model.load(run / "smp.pt")
     predictors = [
-        partial(plain_model.label, plain_model.load(run / "smp.pt")),
+        partial(plain_model.label, model),
         segaug.load(run),
         segaug.load(run, overrides=["eval.precision=float32"]),
     ]
@@ -45,12 +48,19 @@ def calls(run):
     images = [picture((64, 64))] * 64
     plain, ours = milliseconds(lambda: [*map(predictors[0], images)], lambda: predictors[1](images))
     yield Row("`load(run)(images)`, a list of 64 of 64×64", plain, ours)
+    image = picture((360, 480))
+    plain, ours = milliseconds(
+        lambda: plain_model.logits_of(model, image).softmax(0).cpu().numpy(),
+        lambda: predictors[1].probabilities(image),
+    )
+    yield Row("`load(run).probabilities(image)`, 480×360", plain, ours)
 
 
 def commands(run):
     def compare(name, job, folder, *words, rounds):
         plain = plain_command(job, run, folder)
-        return Row(name, *slow_milliseconds(plain, command(job, run, *words), rounds=rounds))
+        ours = command("predict" if job == "video" else job, run, *words)
+        return Row(name, *slow_milliseconds(plain, ours, rounds=rounds))
 
     for size, count in SIZES.items():
         folder = run / str(size[0])
@@ -61,6 +71,10 @@ def commands(run):
         }.items():
             name = f"`segaug {job}`, {count} of {size[1]}×{size[0]}"
             yield compare(name, job, folder, *words, rounds=1 if size[0] > 1000 else 3)
+    for size, count in VIDEOS.items():
+        write_video(clip := run / f"video-{size[0]}/clip.mp4", size, count)
+        name = f"`segaug predict`, a video of {count} frames of {size[1]}×{size[0]}"
+        yield compare(name, "video", clip.parent, clip, "--out", clip.parent / "out", rounds=1)
     yield compare("`segaug export`", "export", run, "--out", run / "model.onnx", rounds=1)
 
 
@@ -84,6 +98,14 @@ def write_files(folder, size, count):
         (folder / kind).mkdir(parents=True)
         for index in range(count):
             Image.fromarray(pixels).save(folder / kind / f"{index}.{suffix}")
+
+
+def write_video(path, size, count):
+    path.parent.mkdir()
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"mp4v"), 25, size[::-1])
+    for shift in range(count):
+        writer.write(np.roll(picture(size), shift, 1))
+    writer.release()
 
 
 def picture(size):
