@@ -74,6 +74,9 @@ def image_size(path: Path) -> tuple[int, int]:
         height, width, _ = read_raster(path).pixels.shape
         return height, width
     with _opened(path) as file:
+        # To look for a PNG's orientation, Pillow would decode all of it.
+        if file.format == "PNG" and not _has_extras(path.read_bytes()):
+            return file.height, file.width
         on_its_side = _orientation(file) in (5, 6, 7, 8) and file.format != "TIFF"
         return (file.width, file.height) if on_its_side else (file.height, file.width)
 

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from segaug.data.sample import Sample
 from segaug.data.splits import evenly_spaced
 from segaug.errors import UserError
 from segaug.files import atomic_write
+from segaug.threads import in_threads
 
 _TILES, _COLUMNS, _SIDE, _LINE = 12, 4, 320, 20
 _LEGEND_ENTRIES = 48
@@ -25,12 +26,8 @@ Legend = Sequence[tuple[str, list[int]]]
 
 def save_contact_sheet(dataset: Dataset, path: Path | None = None) -> Path | None:
     """Write a PNG, by default in a temporary folder. None if no sample can be read."""
-    samples = list(dataset.split("all"))
-    tiles = []
-    for sample in evenly_spaced(samples, _TILES):
-        with suppress(UserError):  # The check names bad files.
-            tiles.append((sample.name, _tile(dataset, sample)))
-    if not tiles:
+    samples = evenly_spaced(list(dataset.split("all")), _TILES)
+    if not (tiles := list(filter(None, in_threads(partial(_tile, dataset), samples)))):
         return None
     path = path or Path(tempfile.mkdtemp(prefix="segaug-")) / "contact-sheet.png"
     legend = list(zip(dataset.classes.names, dataset.classes.colors.tolist(), strict=True))
@@ -55,11 +52,14 @@ def thumbnail(image: np.ndarray) -> Image.Image:
     return picture.resize((max(1, int(picture.width * scale)), max(1, int(picture.height * scale))))
 
 
-def _tile(dataset: Dataset, sample: Sample) -> Image.Image:
-    image, labels = dataset.read(sample)
+def _tile(dataset: Dataset, sample: Sample) -> Tile | None:
+    try:
+        image, labels = dataset.read(sample)
+    except UserError:  # The check names bad files.
+        return None
     step = max(1, max(labels.shape) // (2 * _SIDE))
     shown = dataset.bands.preview(np.ascontiguousarray(image[::step, ::step]))
-    return thumbnail(overlay(shown, labels[::step, ::step], dataset.classes))
+    return sample.name, thumbnail(overlay(shown, labels[::step, ::step], dataset.classes))
 
 
 def _arrange(tiles: list[Tile], legend: Legend) -> Image.Image:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from pycocotools import mask as coco_mask
 
@@ -52,7 +53,7 @@ def paint(shapes: Iterable[Shape], size: Size) -> Drawing:
         inside = np.repeat(np.arange(len(span)) % 2 == 0, span)
         position = positions.setdefault(category, len(positions))
         np.copyto(columns[runs[0] : runs[0] + len(inside)], position, where=inside)
-    return Drawing(np.ascontiguousarray(columns.reshape(size, order="F")), list(positions))
+    return Drawing(cv2.transpose(columns.reshape(size[::-1])), list(positions))
 
 
 def decompress(compressed: str) -> list[int]:
