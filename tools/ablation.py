@@ -36,7 +36,6 @@ STEPS = {
     "ISDA without the tokens' noise": ("no ISDA", "no noise"),
     "ISDA, against tuned class weights": ("tuned", "default"),
     "The decoder, against one a third as wide": ("narrow", "default"),
-    "Stopping early, against 4 times the steps and views": ("long", "default"),
     "CutMix": ("no CutMix", "default"),
     "Unlabelled images": ("default", "semi"),
     "ISDA's bound on those": ("semi", "bound"),
@@ -45,7 +44,6 @@ STEPS = {
 VARIANTS = {
     "default": [],
     "picked": [],
-    "long": [],
     "no ISDA": NO_ISDA,
     "tuned": [*NO_ISDA, "loss.weight_power=1"],
     "no noise": ["isda.token_strength=0"],
@@ -85,8 +83,6 @@ def measure(data, scratch, name, labels, variant, seed):
     manifest = write_manifest(scratch / "data.csv", train=images, val=sorted(scored.iterdir()))
 
     words = [manifest, *SETS[name][0], *VARIANTS[variant]]
-    if variant == "long":
-        steps, views = 4 * steps, 4 * views
     if variant in ("semi", "bound"):
         words.append(f"data.unlabelled={pool}")
         views += UNLABELLED_VIEWS
