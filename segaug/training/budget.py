@@ -30,7 +30,7 @@ from segaug.training.defaults import (
 )
 from segaug.training.distributed import Cluster
 from segaug.training.feature_cache import LARGEST_SIDE, MOST_TOKENS
-from segaug.training.phases import TAUGHT_STEP
+from segaug.training.phases import work
 from segaug.training.pseudo_labels import Labeller, taught_samples
 from segaug.training.speeds import Stopwatch, seconds_per_image
 from segaug.training.timekeeper import Deadline
@@ -212,7 +212,7 @@ class Planner:
             if train.frozen == 1:
                 start = self_training_start(self._labelled, max(seconds / step, 1))
                 self._offer({"semi.start": start})
-            step *= 1 + (1 - self.config.semi.start) * (TAUGHT_STEP - 1)
+            step *= work(0, 1, self.config.semi.start)  # The mean over the run.
         step += validation / train.validate_every if train.validate_every else 0
         steps = max(int(min(seconds / step, most)), min(LEAST_STEPS, math.ceil(10 / step)))
         checkpoint_every = max(min(int(CHECKPOINT_SECONDS / step), steps), 1)

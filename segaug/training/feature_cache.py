@@ -22,6 +22,7 @@ from segaug.models.segmenter import evaluating
 
 LARGEST_SIDE, MOST_TOKENS = 54, 3000  # Attention is quadratic, so a larger view is cut down.
 LABEL_PIXELS = 8  # For each token.
+TOKEN_CENTRES = np.s_[..., LABEL_PIXELS // 2 :: LABEL_PIXELS, LABEL_PIXELS // 2 :: LABEL_PIXELS]
 BY_CLASS = 0.4  # The share of crops that is placed on a class drawn evenly, so on rare ones.
 STEM_JITTER = 0.2
 
@@ -48,7 +49,7 @@ class View(NamedTuple):
 
     @property
     def token_labels(self) -> np.ndarray:
-        return self.labels[LABEL_PIXELS // 2 :: LABEL_PIXELS, LABEL_PIXELS // 2 :: LABEL_PIXELS]
+        return self.labels[TOKEN_CENTRES]
 
 
 @dataclass

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from segaug.data.loader import Crops
 from segaug.mixing import Mixer
+from segaug.training.feature_cache import TOKEN_CENTRES
 
 
 def mix_crops(mix: Mixer, crops: Crops) -> Crops:
@@ -13,11 +14,9 @@ def mix_crops(mix: Mixer, crops: Crops) -> Crops:
     if mix.p == 0:
         return crops
     count, _, height, width = crops.tokens.shape
-    unit = crops.labels.shape[1] // height
     # Mixed as if it were an image, each cell's number tells where that cell comes from.
     cells = torch.arange(count * height * width, device=crops.tokens.device)
-    centres = crops.labels[:, unit // 2 :: unit, unit // 2 :: unit]
-    sources = mix(cells.view(count, 1, height, width), centres)[0][:, 0]
+    sources = mix(cells.view(count, 1, height, width), crops.labels[TOKEN_CENTRES])[0][:, 0]
     images, tokens = (_gather(it.movedim(1, 3), sources).movedim(3, 1) for it in crops.model_inputs)
     return Crops(images, _gather(crops.labels, sources), tokens)
 

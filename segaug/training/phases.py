@@ -16,7 +16,7 @@ FORWARD_SHARE = 1 / 3  # Of the time of a step.
 TAUGHT_STEP = 2 + FORWARD_SHARE  # Twice the images, and the teacher's pass.
 
 
-def work(start: int, stop: int, first_taught_step: int) -> float:
+def work(start: int, stop: int, first_taught_step: float) -> float:
     """The time of these steps, where one without unlabelled images takes 1."""
     return stop - start + (TAUGHT_STEP - 1) * max(stop - max(start, first_taught_step), 0)
 

@@ -8,7 +8,7 @@ import math
 import torch
 
 from segaug.data.loader import Crops
-from segaug.training.feature_cache import LABEL_PIXELS
+from segaug.training.feature_cache import TOKEN_CENTRES
 
 
 def augment_tokens(crops: Crops, strength: float) -> Crops:
@@ -18,8 +18,7 @@ def augment_tokens(crops: Crops, strength: float) -> Crops:
     """
     if crops.tokens is None or not strength:
         return crops
-    centre = slice(LABEL_PIXELS // 2, None, LABEL_PIXELS)
-    labels, tokens = crops.labels[:, centre, centre].flatten().int(), crops.tokens.movedim(1, 3)
+    labels, tokens = crops.labels[TOKEN_CENTRES].flatten().int(), crops.tokens.movedim(1, 3)
     ordered, order = labels.sort(stable=True)
     first, end = (torch.searchsorted(ordered, labels, side=side) for side in ("left", "right"))
     draws = torch.randint(2**31, (2, len(labels)), device=labels.device)

@@ -139,6 +139,7 @@ def test_float16_after_format_1_scales_its_loss_afresh(released):
     words = [f"out={released}/stopped", f"data.root={released}/data", "train.precision=float16"]
     train(config := load_config(None, words))
     assert checkpoint(config)["optimiser"]["scaler"]["scale"] >= 2**10
+    assert Run(config.out).config().train.decay_norms
 
 
 def test_validation_that_runs_out_of_memory_loses_no_step(configure, monkeypatch):
