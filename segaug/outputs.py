@@ -43,7 +43,7 @@ def json_with(*keys: str) -> Callable[[Path], bool]:
     def test(path: Path) -> bool:
         try:
             content = path.stat().st_size <= MAX_JSON_BYTES and json.loads(path.read_bytes())
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return False
         return isinstance(content, dict) and content.keys() >= set(keys)
 

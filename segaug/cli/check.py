@@ -66,7 +66,7 @@ def check(
     console.print("No bad files.")
 
 
-def _guard(outputs: dict[str, Path], dataset: "Dataset") -> None:
+def _guard(outputs: dict[str, Path], dataset: Dataset) -> None:
     if len({os.path.realpath(path) for path in outputs.values()}) < len(outputs):
         raise UserError(f"{' and '.join(outputs)} name one file. Give each its own.")
     for option, path in outputs.items():
@@ -75,7 +75,7 @@ def _guard(outputs: dict[str, Path], dataset: "Dataset") -> None:
         guard_outputs([path], option, is_own, dataset.files)
 
 
-def _pixel_table(classes: "ClassMap", survey: "Survey") -> Table:
+def _pixel_table(classes: ClassMap, survey: Survey) -> Table:
     from segaug.data.values import spell_all
 
     numbers = (Column(name, justify="right", no_wrap=True) for name in ("pixels", "share"))

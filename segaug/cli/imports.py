@@ -24,7 +24,7 @@ def heavy_imports() -> Iterator[None]:
         gc.enable()
 
 
-def load_run(run: Path, overrides: list[str], device: str = "auto") -> "Predictor":
+def load_run(run: Path, overrides: list[str], device: str = "auto") -> Predictor:
     with heavy_imports():
         from segaug.inference import load
     return load(run, device, overrides)

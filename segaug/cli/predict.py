@@ -124,7 +124,7 @@ def export(
     say(f"Wrote the {predictor.config.weights} weights to {out}: {takes} to logits and labels.")
 
 
-def _guard_json(json_file: Path | None, dataset: "Dataset", others: Iterable[Path]) -> None:
+def _guard_json(json_file: Path | None, dataset: Dataset, others: Iterable[Path]) -> None:
     if json_file:
         is_scores = json_with("miou", "iou", "images", "pixel_accuracy")
         guard_outputs([json_file], "--json", is_scores, chain(dataset.files, others))

@@ -115,7 +115,7 @@ class Augmentation:
             arguments["transforms"] = [self._build(inner) for inner in arguments["transforms"]]
         # Whatever a transform pads or blanks has no label.
         color = padding_color(self._bands.count)
-        fills = {"fill": np.mean(color) / SCALE if self._bands.ranges else color}
+        fills: dict[str, Any] = {"fill": np.mean(color) / SCALE if self._bands.ranges else color}
         fills |= dict.fromkeys(("fill_mask", "mask_drop_value"), self._ignore_index)
         try:
             with warnings.catch_warnings(action="ignore"):  # Advice on which class to prefer.

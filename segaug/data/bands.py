@@ -33,7 +33,7 @@ class Bands:
     """The type of the training images' pixels. Runs of format 1 do not know it."""
 
     @classmethod
-    def from_config(cls, data: DataConfig) -> "Bands":
+    def from_config(cls, data: DataConfig) -> Bands:
         """The bands that a run stored. No data is read."""
         if isinstance(data.bands, list):
             return cls(data.bands, data.nodata, data.dtype)

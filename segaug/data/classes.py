@@ -75,7 +75,7 @@ class ClassMap:
         self.is_cityscapes = list(self.values.items()) == list(cityscapes.CLASSES.items())
 
     @classmethod
-    def from_config(cls, data: DataConfig) -> "ClassMap":
+    def from_config(cls, data: DataConfig) -> ClassMap:
         """The mapping that a run stored. No data is read."""
         if not isinstance(data.classes, dict):
             raise UserError(
@@ -172,12 +172,11 @@ class ClassMap:
         raws = [raws[0] for raws in self.values.values()]
         raws.append(self.ignore[0] if self.ignore else raws[0])
         if self.by_color:
-            table = np.array([rgb_of(raw) for raw in raws], np.uint8)
-        else:
-            codes = np.array(list(map(code_of, raws)))
-            codes[-1] = codes[-1 if codes[-1] >= 0 else 0]  # A PNG has no negative values.
-            table = codes.astype(np.min_scalar_type(codes.max()) if codes.min() >= 0 else np.int32)
-        return table.take(labels, axis=0, mode="clip")
+            return np.array([rgb_of(raw) for raw in raws], np.uint8).take(labels, 0, mode="clip")
+        codes = np.array(list(map(code_of, raws)))
+        codes[-1] = codes[-1 if codes[-1] >= 0 else 0]  # A PNG has no negative values.
+        table = codes.astype(np.min_scalar_type(codes.max()) if codes.min() >= 0 else np.int32)
+        return table.take(labels, mode="clip")
 
     def complaint(self, counts: Mapping[RawValue, int], path: Path | str) -> str | None:
         """What is wrong with a mask that holds so many pixels of each raw value, if anything."""

@@ -88,7 +88,7 @@ class Dataset:
             f"{', '.join(self.splits)}. {remedy}."
         )
 
-    def undivided(self) -> "Dataset":
+    def undivided(self) -> Dataset:
         """The same data with no share held out, for scoring "all"."""
         whole = replace(self, splits=dict(self.splits), held_out=False)
         whole.splits["train"] = self.splits["train"] + self.parts.get("val", [])

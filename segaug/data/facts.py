@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from itertools import chain
 from pathlib import Path
 from time import monotonic
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -28,8 +28,6 @@ from segaug.threads import MAX_THREADS, in_threads
 _DATABASE = "checked-3.sqlite"  # The number changes whenever a file would give other facts.
 _CHUNK = 512
 _SECONDS_TO_STORE = 2  # Each time waits for the disk.
-
-Item = TypeVar("Item")
 
 
 class ImageFacts(NamedTuple):
@@ -167,7 +165,7 @@ def _inspect_mask(sample: Sample, threshold: int | None) -> MaskFacts:
     return facts._replace(palette=shown, spare_colors=bool(spare))
 
 
-def _remembered(
+def _remembered[Item](
     inspect: Callable[[Item], Any], items: Sequence[Item], key: Callable[[Item], str]
 ) -> Iterator[Any]:
     """Each item's facts or its error, in order. Only a chunk of them is held at a time."""
@@ -194,7 +192,7 @@ def _remembered(
             yield from map((known | found).get, keys)
 
 
-def _in_groups(work: Callable[[Item], Any], items: list[Item]) -> Iterator[Any]:
+def _in_groups[Item](work: Callable[[Item], Any], items: list[Item]) -> Iterator[Any]:
     """`in_threads`, several items at a time: handing small files over singly costs a sixth more."""
     size = len(items) // (2 * MAX_THREADS) or 1
     groups = (items[first : first + size] for first in range(0, len(items), size))

@@ -47,5 +47,5 @@ def identities(samples: Sequence[Sample]) -> dict[Path, str]:
 def _size(path: Path) -> int:
     try:
         return path.stat().st_size
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return 0

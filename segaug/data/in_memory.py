@@ -62,7 +62,7 @@ class TorchData:
         self.splits = splits
         self._lock = threading.Lock()  # Scoring reads in threads, which a Dataset may not expect.
 
-    def open(self, data: DataConfig) -> "MemoryDataset":
+    def open(self, data: DataConfig) -> MemoryDataset:
         """With the classes and bands that `data` gives, or else those that the items show."""
         return MemoryDataset(self, data, self._classes(data), self._bands(data))
 

@@ -97,8 +97,7 @@ def open_mask(path: Path, page: int | None = None) -> Mask:
         lossy = file.format in ("JPEG", "MPO")
         ImageOps.exif_transpose(file, in_place=True)
         if file.mode == "P":
-            colors = np.array(file.getpalette() or [0, 0, 0], np.uint8)
-            colors = colors.reshape(-1, 3)
+            colors = np.array(file.getpalette() or [0, 0, 0], np.uint8).reshape(-1, 3)
             if "transparency" in file.info and (colors == colors[0]).all():  # Alpha alone.
                 return _as_mask(_as_raster(file.convert("RGBA")), path)
             return Mask(np.array(file), colors)
@@ -175,8 +174,7 @@ def _has_extras(png: bytes) -> bool:
 
 @contextmanager
 def _opened(path: Path, frame: int = 0) -> Iterator[ImageFile.ImageFile]:
-    # Given a name, Pillow before 13 maps a turned TIFF into memory with its sides swapped.
-    with decoding(path), path.open("rb") as content, Image.open(content) as file:
+    with decoding(path), Image.open(path) as file:
         if frame:
             file.seek(frame)
         check_size(path, file.height, file.width)

@@ -65,7 +65,7 @@ def stamp(path: Path) -> str:
     """Text that changes whenever the file does."""
     try:
         status = path.stat()
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return f"{path} missing"
     # The change time catches a copy that kept the old modification time.
     return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"

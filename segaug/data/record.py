@@ -204,7 +204,7 @@ def read_record(run: Run) -> dict[str, Any]:
     try:
         record = json.loads(run.data_file.read_bytes())
         version = record["format_version"]
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise UserError(f"{run.data_file} is damaged. Restore it from a copy.") from None
     if version != RECORD_VERSION:
         raise UserError(f"{run.data_file} has format version {version}. Upgrade segaug.")

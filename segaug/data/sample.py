@@ -74,10 +74,10 @@ class Sample:
             )
         return self.mask
 
-    def without_labels(self) -> "Sample":
+    def without_labels(self) -> Sample:
         return Sample(self.name, self.image, page=self.page, more_images=self.more_images)
 
-    def pages(self, count: int) -> list["Sample"]:
+    def pages(self, count: int) -> list[Sample]:
         """One sample for each of a stack's `count` pages. A single image stays as it is."""
         if count == 1:
             return [self]

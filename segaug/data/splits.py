@@ -4,9 +4,6 @@ import hashlib
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeVar
-
-Item = TypeVar("Item")
 
 
 def draw_lots(groups: Iterable[str], share: float) -> set[str]:
@@ -56,7 +53,7 @@ def hold_out(groups: Sequence[str], classes: Sequence[set[int]], share: float) -
     return val or draw_lots(groups, share)
 
 
-def evenly_spaced(items: Sequence[Item], count: int) -> list[Item]:
+def evenly_spaced[Item](items: Sequence[Item], count: int) -> list[Item]:
     """At most `count` items from all along the sequence, so that they cover every city or drive."""
     count = min(count, len(items))
     return [items[(2 * k + 1) * len(items) // (2 * count)] for k in range(count)]

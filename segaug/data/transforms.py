@@ -50,7 +50,7 @@ class RandomCrop:
     longer_side: int | None = None
     """`scales` apply to the image as if it had been resized to this."""
 
-    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> "Window":
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Window:
         base = self.longer_side / max(shape[:2]) if self.longer_side else 1
         scales = base * self.scales[0], base * self.scales[1]
         return Window.draw(rng, shape, self.size, scales, self.flip)
@@ -72,7 +72,7 @@ class Window:
         crop: tuple[int, ...],
         scales: tuple[float, float],
         flip: bool,
-    ) -> "Window":
+    ) -> Window:
         scale = rng.uniform(*scales)
         rows, columns = (_span(rng, size[axis], crop[axis], scale) for axis in (0, 1))
         return cls((rows[0], columns[0]), (rows[1], columns[1]), flip and rng.random() < 0.5)

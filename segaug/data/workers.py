@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import cv2
 import torch
@@ -15,14 +15,13 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from segaug.errors import UserError
 
-Made = TypeVar("Made")
 _STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 _LINUX = sys.platform == "linux"
 
 
-def in_workers(
+def in_workers[Made](
     make: Callable[[int], Made], steps: range, workers: int, pin_memory: bool
-) -> Generator[Made, None, None]:
+) -> Generator[Made]:
     """`make(step)` for each step, in order. Closing the generator ends the workers."""
     loader = DataLoader(
         _Steps(make),

@@ -23,7 +23,7 @@ _READING = ("classes", "ignore", "threshold", "labels", "val_share", "labelled_s
 
 
 def data_for_run(
-    run: Run, overrides: Sequence[str], tensors: "TorchData | None" = None, rival: Run | None = None
+    run: Run, overrides: Sequence[str], tensors: TorchData | None = None, rival: Run | None = None
 ) -> tuple[Dataset, str]:
     """The run's validation data or, with its classes, `tensors` or the data that `overrides` name.
 
@@ -47,7 +47,7 @@ def data_for_run(
 
 
 def data_for_review(
-    run: Run, overrides: Sequence[str], tensors: "TorchData | None" = None
+    run: Run, overrides: Sequence[str], tensors: TorchData | None = None
 ) -> tuple[Dataset, list[Sample]]:
     """The training and validation images, trained on or not, or the split that `overrides` name."""
     if _names_split(overrides):

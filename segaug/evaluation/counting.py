@@ -19,7 +19,7 @@ class RunLengths:
     instances: np.ndarray | None = None
 
     @classmethod
-    def of(cls, *maps: np.ndarray) -> "RunLengths":
+    def of(cls, *maps: np.ndarray) -> RunLengths:
         """From the truth, the prediction and perhaps the instance ids, each (H, W)."""
         rows = [labels.ravel() for labels in maps]
         starts, lengths = run_lengths(*rows)

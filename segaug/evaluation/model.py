@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def evaluate_model(
-    predictor: "Predictor",
+    predictor: Predictor,
     dataset: Dataset,
     split: str = "val",
     progress: Callable[[], object] | None = None,
@@ -51,7 +51,7 @@ def evaluate_model(
     return truth.checked(scores)
 
 
-def check_classes(predictor: "Predictor", dataset: Dataset) -> None:
+def check_classes(predictor: Predictor, dataset: Dataset) -> None:
     if dataset.classes.names != predictor.classes.names:
         raise UserError(
             f"The model's classes are {predictor.classes.names!r:.200}, but the data's are "
@@ -60,7 +60,7 @@ def check_classes(predictor: "Predictor", dataset: Dataset) -> None:
 
 
 def _score_share(
-    predictor: "Predictor", truth: Truth, share: slice, progress: Callable[[], object] | None
+    predictor: Predictor, truth: Truth, share: slice, progress: Callable[[], object] | None
 ) -> Scores:
     def read(sample: Sample) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
         image, labels = truth.dataset.read(sample)

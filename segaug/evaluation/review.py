@@ -41,7 +41,7 @@ class Dispute(NamedTuple):
 
 
 def find_disputes(
-    predictor: "Predictor", dataset: Dataset, samples: Sequence[Sample]
+    predictor: Predictor, dataset: Dataset, samples: Sequence[Sample]
 ) -> Iterator[Dispute]:
     check_classes(predictor, dataset)
     turn: Callable[[np.ndarray], np.ndarray] = np.asarray
@@ -71,7 +71,7 @@ def _upside_down(pixels: np.ndarray) -> np.ndarray:
     return pixels[::-1].copy()
 
 
-def _reads_upside_down(predictor: "Predictor", dataset: Dataset, samples: Sequence[Sample]) -> bool:
+def _reads_upside_down(predictor: Predictor, dataset: Dataset, samples: Sequence[Sample]) -> bool:
     """Whether the model scores about as well on validation images that are flipped top to bottom.
 
     Training learns a wrong mask by heart, at any scale and mirrored too, and then agrees with it.
@@ -99,10 +99,9 @@ def measure_dispute(
         return {"score": 0.0, "pixels": 0, "labelled": None, "predicted": None}
     inner = cv2.erode(disputed.view(np.uint8), np.ones((2 * rim + 1,) * 2, np.uint8))
     where = np.flatnonzero(disputed)
-    labelled, predicted, lead, is_inner = (
-        it.take(where) for it in (labels, prediction, leads, inner)
-    )
-    areas = np.maximum(*(class_areas(it, len(names)) for it in (labels, prediction)))
+    labelled, predicted = labels.take(where), prediction.take(where)
+    lead, is_inner = leads.take(where), inner.take(where)
+    areas = np.maximum(class_areas(labels, len(names)), class_areas(prediction, len(names)))
     shares = np.minimum(areas[labelled], areas[predicted]) / labels.size + SMALLEST_SHARE
     weights = lead**LEAD_POWER * np.where(is_inner, 1, RIM_WEIGHT) / np.sqrt(shares)
 

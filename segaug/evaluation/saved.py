@@ -27,7 +27,7 @@ _CITYSCAPES_FRAME = re.compile(r".+?_\d{6}_\d{6}")
 
 def open_predictions(
     path: Path, dataset: Dataset, split: str = "val", train_ids: bool = False
-) -> "SavedPredictions":
+) -> SavedPredictions:
     """A folder with one mask for each image of the split, or a COCO results file.
 
     Masks hold what the data's own masks hold or, with `train_ids`, class indices from 0.

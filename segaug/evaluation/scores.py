@@ -35,7 +35,7 @@ class Scores:
         if runs.instances is not None:
             self.instance_counts[name] = cityscapes.count_instances(runs)
 
-    def merge(self, other: "Scores") -> None:
+    def merge(self, other: Scores) -> None:
         self.counts += other.counts
         self.images |= other.images
         self.groups |= other.groups
@@ -69,7 +69,7 @@ class Scores:
             "miou_interval": interval(miou, resampled_mious(images)) if can_resample else None,
             "groups": images.group_count,
             "mdice": mean_of_defined(dice),
-            "pixel_accuracy": float(hits.sum() / max(labelled.sum(), 1)),
+            "pixel_accuracy": int(hits.sum()) / max(int(labelled.sum()), 1),
             "iou": by_name(names, iou(self.counts)),
             "dice": by_name(names, dice),
             "precision": by_name(names, ratio(hits, predicted)),

@@ -46,7 +46,7 @@ def image_ids(samples: Iterable[Sample], files: Iterable[Path]) -> dict[str, int
         try:
             for image in json.loads(read_text(path)).get("images", []):
                 listed[Path(image["file_name"].replace("\\", "/")).name].add(image["id"])
-        except (AttributeError, KeyError, TypeError, json.JSONDecodeError):
+        except AttributeError, KeyError, TypeError, json.JSONDecodeError:
             continue  # Such as earlier results, which list no images.
 
     ids: dict[str, int | str] = {}
@@ -88,7 +88,7 @@ def read_results(path: Path, classes: ClassMap) -> dict[int | str, list[Any]]:
                 raise UserError(f"{path} holds the category {category}, which is no class's id.")
             runs = {"size": runs["size"], "counts": runs["counts"]}
             shapes[entry["image_id"]].append([label_of[category], runs])
-    except (KeyError, TypeError, json.JSONDecodeError):
+    except KeyError, TypeError, json.JSONDecodeError:
         raise UserError(
             f"{path} is not a COCO results file: a list of image_id, category_id and a run-length "
             "segmentation. Give one, or a folder of PNG files."

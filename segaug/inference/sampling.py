@@ -19,16 +19,16 @@ class Taps:
     share: Tensor
 
     @classmethod
-    def at(cls, centres: Tensor, extent: int, count: int, align_corners: bool = False) -> "Taps":
+    def at(cls, centres: Tensor, extent: int, count: int, align_corners: bool = False) -> Taps:
         """Taps at `centres`, into `count` samples that cover `extent` pixels."""
         positions = source_coordinates(centres, extent, count, align_corners)
         low = positions.long()
         return cls(low, positions.ceil().long(), (positions - low).float())
 
-    def __getitem__(self, part: slice) -> "Taps":
+    def __getitem__(self, part: slice) -> Taps:
         return Taps(self.low[part], self.high[part], self.share[part])
 
-    def to(self, device: torch.device) -> "Taps":
+    def to(self, device: torch.device) -> Taps:
         return Taps(*(it.to(device, non_blocking=True) for it in (self.low, self.high, self.share)))
 
     def apply(self, values: Tensor, dim: int) -> Tensor:

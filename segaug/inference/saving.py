@@ -46,7 +46,7 @@ class PredictionJob:
         else:
             guard_outputs(map(self._target, self.samples), "--out", is_prediction, inputs)
 
-    def run(self, predictor: "Predictor", progress: Callable[[], object] | None = None) -> None:
+    def run(self, predictor: Predictor, progress: Callable[[], object] | None = None) -> None:
         """Predict every image. Those that cannot be read are reported once the rest are written."""
         classes, unreadable = predictor.classes, {}
 

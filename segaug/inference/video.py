@@ -60,7 +60,7 @@ class VideoJob:
             """The frames. Until they are read, as many as the file states."""
             self.rate = capture.get(cv2.CAP_PROP_FPS) or 25
 
-    def run(self, predictor: "Predictor", progress: Callable[[], object] = lambda: None) -> None:
+    def run(self, predictor: Predictor, progress: Callable[[], object] = lambda: None) -> None:
         classes, bands = predictor.classes, predictor.bands
         frames, copies = tee(map(bands.convert, self._frames()))
         labelled = zip(frames, predictor.stream(copies), strict=True)

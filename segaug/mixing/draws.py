@@ -100,7 +100,7 @@ class Boxes(Draw):
     def _boxes(self) -> Iterator[tuple[int, int, tuple[Any, ...]]]:
         rows = torch.stack([self.partners, *chain(*self.edges)], 1).long().tolist()
         for image, (partner, *edges) in enumerate(rows):
-            box = tuple(map(slice, edges[::2], edges[1::2]))
+            box = tuple(map(slice, edges[::2], edges[1::2], strict=True))
             if all(side.start < side.stop for side in box):
                 yield image, partner, (..., *box)
 

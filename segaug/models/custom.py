@@ -17,7 +17,7 @@ from segaug.models.segmenter import Branch, Head, Segmenter, evaluating
 
 def wrap_module(
     module: nn.Module, config: ModelConfig, num_classes: int, bands: int = 3
-) -> "CustomSegmenter":
+) -> CustomSegmenter:
     """A segmenter that shares the module's weights. The module itself is left as it is."""
     multiple = config.options.get("multiple", 32)
     if config.options.keys() - {"multiple"} or config.aux_weight or config.encoder_weights:

@@ -3,15 +3,13 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
-from typing import ParamSpec, TypeVar
 
 import torch
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
-
-def eager(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def eager[**Arguments, Result](
+    function: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     """As `torch.compiler.disable`, but nobody pays for importing the compiler unless it runs."""
     disabled = torch._disable_dynamo(function)
 

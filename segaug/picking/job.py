@@ -61,7 +61,7 @@ class PickJob:
         glancer, samples = Glancer(self.config, self.bands.count), self.candidates + self.labelled
         order, read = np.random.default_rng(self.config.seed).permutation(len(samples)), []
 
-        def shrunk(index: int) -> np.ndarray | UserError:
+        def shrunk(index: np.int64) -> np.ndarray | UserError:
             try:
                 return glancer.shrink(self._read(samples[index]))
             except UserError as error:
@@ -80,7 +80,7 @@ class PickJob:
         row = np.dtype((np.uint8, sum(VOCABULARIES)))
         counts = np.fromiter(word_counts(glancer.tokens(readable()), self.config.seed), row)
         is_new = np.array(read) < len(self.candidates)
-        self._refuse_too_few(is_new.sum(), "that can be read")
+        self._refuse_too_few(int(is_new.sum()), "that can be read")
         rows = cover(counts[is_new], counts[~is_new].sum(0), self.count)
         picked = [samples[index] for index in np.array(read)[is_new][rows]]
         self._write(picked)

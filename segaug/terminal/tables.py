@@ -58,10 +58,10 @@ def print_table(header: Row, rows: Sequence[Row], footer: Row = ()) -> None:
     """A column of names, then columns of figures. rich's tables are too slow for 1,000 rows."""
     table = [header, *rows, *([footer] if footer else [])]
     first, *widths = (max(map(cell_len, column)) for column in zip(*table, strict=True))
-    lines = [
-        "   ".join([set_cell_size(name, first), *map(str.rjust, figures, widths)]).rstrip()
-        for name, *figures in table
-    ]
+    lines = []
+    for name, *figures in table:
+        cells = [set_cell_size(name, first), *map(str.rjust, figures, widths, strict=True)]
+        lines.append("   ".join(cells).rstrip())
     rule = ("─" if console.encoding.startswith("utf") else "-") * cell_len(lines[0])
     last = [rule, lines.pop()] if footer else []
     say("\n".join([lines[0], rule, *lines[1:], *last, ""]))

@@ -15,7 +15,7 @@ class Callbacks:
     def checked(self, total: int) -> None:
         """One more of `total` images has been checked."""
 
-    def planned(self, plan: "Plan") -> None:
+    def planned(self, plan: Plan) -> None:
         """The first step is about to be taken."""
 
     def replanned(self, steps: int, validate_every: int) -> None:

@@ -88,7 +88,7 @@ def load_checkpoint(run: Run, warn: Callable[[str], None] = print) -> dict[str, 
                 if archive.testzip():
                     raise zipfile.BadZipFile
             state = torch.load(path, map_location="cpu", weights_only=True)
-        except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError, ValueError):
+        except zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError, ValueError:
             damaged.append(path)
             continue
         check_format(state.get("format_version") if isinstance(state, dict) else None, path)

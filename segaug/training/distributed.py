@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -13,7 +13,6 @@ import torch.distributed as dist
 from segaug.errors import UserError
 from segaug.threads import usable_cores
 
-Result = TypeVar("Result")
 PATIENCE = timedelta(hours=6)  # The others wait while one rank checks a large data set.
 
 
@@ -36,7 +35,7 @@ class Cluster:
         dist.all_reduce(votes, group=self.hosts)
         return votes.bool().tolist()
 
-    def on_main(self, work: Callable[[], Result]) -> Result:
+    def on_main[Result](self, work: Callable[[], Result]) -> Result:
         """Do `work` on the first rank, and give its result or its complaint to all."""
         if self.size == 1:
             return work()

@@ -35,7 +35,7 @@ class View(NamedTuple):
     tokens: Tensor
     """(h, w, D), in 16 bits."""
 
-    def cut(self, top: int, left: int, height: int, width: int) -> "View":
+    def cut(self, top: int, left: int, height: int, width: int) -> View:
         """A box, which is given in tokens."""
 
         def box(unit: int) -> tuple[slice, slice]:
@@ -161,7 +161,7 @@ class FeatureCache:
         """A view, and the top and left of a crop in it."""
         crop = np.array(self._crop)
         if self._chances and rng.random() < BY_CLASS:
-            label = rng.choice(list(self._chances))
+            label = int(rng.choice(list(self._chances)))
             view = self.views[rng.choice(len(self.views), p=self._chances[label])]
             corner = rng.choice(np.argwhere(view.token_labels == label)) - rng.integers(crop)
         else:

@@ -42,7 +42,7 @@ class Phases:
         """The step from which the encoder stays as it is: frozen, or training."""
         return self.frozen_steps if self.frozen_steps < ENDLESS else 0
 
-    def batches(self, start: int, goes_on: Callable[[int], bool]) -> Generator[Pair, None, None]:
+    def batches(self, start: int, goes_on: Callable[[int], bool]) -> Generator[Pair]:
         """Each step's labelled batch, and its unlabelled one or None. Closing ends the workers.
 
         After each view that is encoded, `goes_on` is told how many are left, and may end it all.

@@ -41,7 +41,7 @@ class Labeller:
     """For each of the student's classes that the teacher has, its index there."""
 
     @classmethod
-    def load(cls, config: Config, dataset: Dataset) -> "Labeller":
+    def load(cls, config: Config, dataset: Dataset) -> Labeller:
         assert config.semi.teacher is not None
         try:
             predictor = load(config.semi.teacher, config.device)

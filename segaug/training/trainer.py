@@ -42,7 +42,7 @@ class _Inputs(NamedTuple):
     valid: Tensor | None = None
     """Where those are no padding."""
 
-    def part(self, index: int, count: int) -> "_Inputs":
+    def part(self, index: int, count: int) -> _Inputs:
         def cut(whole: Any) -> Any:
             if isinstance(whole, tuple):
                 return type(whole)(*map(cut, whole))

@@ -124,7 +124,7 @@ class Validator:
         predictor = Predictor(model, dataset.classes, settings, device, dataset.bands, size)
         try:
             return evaluate_model(predictor, dataset, split).to_json()
-        except (torch.OutOfMemoryError, MemoryError):
+        except torch.OutOfMemoryError, MemoryError:
             raise UserError(
                 "Validation ran out of memory. The run is saved: repeat the command with a small "
                 f"eval.window, such as eval.window={min(self.crop)}."
