@@ -1,10 +1,13 @@
 """ISDA and CutMix on volumes, with a MONAI network. Needs `pip install monai`."""
 
 import torch
-from monai.networks.nets import SegResNet
 from torch import Tensor, nn
 
 import segaug
+
+# MONAI 1.6 uses this decorator on import, and torch 2.16 no longer has it.
+vars(torch.jit).setdefault("interface", lambda it: it)
+from monai.networks.nets import SegResNet  # noqa: E402
 
 STEPS, CLASSES, SIDE = 50, 3, 12
 

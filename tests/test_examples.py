@@ -5,6 +5,7 @@ import re
 import runpy
 import shutil
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -33,7 +34,8 @@ def offline_and_elsewhere(tmp_path, monkeypatch):
 @pytest.mark.filterwarnings("ignore:::lightning", "ignore:.*pin_memory")
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 def test_an_example_learns(example, monkeypatch, capsys):
-    pytest.importorskip(NEEDS.get(example.stem, "torch"))
+    if not find_spec(needed := NEEDS.get(example.stem, "torch")):
+        pytest.skip(f"needs {needed}")
     monkeypatch.syspath_prepend(example.parent)
     runpy.run_path(str(example), run_name="__main__")
     printed = capsys.readouterr().out

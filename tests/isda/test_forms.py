@@ -140,7 +140,8 @@ def test_a_deep_kernel_on_a_small_volume_against_torchs_resizing():
 
 
 @pytest.mark.parametrize("form", ["logits", "features"])
-def test_a_batch_of_monais_tensors(form):
+def test_a_batch_of_monais_tensors(form, monkeypatch):
+    monkeypatch.setattr(torch.jit, "interface", lambda it: it, raising=False)  # As in the example.
     data = pytest.importorskip("monai.data")
     classifier, features = nn.Conv3d(2, 1, 1), torch.randn(2, 2, 3, 4, 5)
     masks = torch.rand(2, 1, 3, 4, 5).round()
