@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, overload
@@ -21,7 +20,7 @@ from segaug.errors import UserError
 from segaug.inference.sampling import best_class, resize
 from segaug.inference.strips import BATCH_PIXELS, Strips
 from segaug.models import Segmenter, build_model, load_weights, wrap_module
-from segaug.models.segmenter import evaluating
+from segaug.models.segmenter import inferring
 from segaug.models.weights import facts_of
 from segaug.run import Run
 from segaug.threads import in_threads
@@ -88,7 +87,7 @@ class Predictor:
         """The float32 logits (C, H, W) whose largest `predict` picks."""
         pixels = self._to_device([self._read(image)])
         logits = np.empty((len(self.classes), *pixels.shape[1:3]), np.float32)
-        with self._inferring():
+        with inferring(self.model):
             for rows, band in self._bands(pixels):
                 logits[:, rows] = band.transpose(0, 1).cpu().numpy()
         return logits
@@ -129,7 +128,7 @@ class Predictor:
     def _lead_batch(self, pixels: Tensor, labels: Tensor) -> tuple[np.ndarray, np.ndarray]:
         count = len(self.classes)
         prediction, leads = torch.empty_like(labels), torch.zeros_like(labels, dtype=torch.float32)
-        with self._inferring():
+        with inferring(self.model):
             for rows, band in self._bands(pixels):
                 logits, truth = band.unflatten(1, (-1, count)), labels[:, rows]
                 prediction[:, rows] = best = self._best_classes(band.clone())
@@ -141,7 +140,7 @@ class Predictor:
         return prediction.cpu().numpy(), leads.cpu().numpy()
 
     def _label_batch(self, pixels: Tensor) -> np.ndarray:
-        with self._inferring():
+        with inferring(self.model):
             labels = pixels.new_empty(
                 pixels.shape[:3], dtype=getattr(torch, self.classes.dtype.name)
             )
@@ -174,17 +173,6 @@ class Predictor:
     def _network(self, windows: Tensor) -> Tensor:
         with autocast(self.device, self.precision):
             return self.model(windows)[0].logits
-
-    @contextmanager
-    def _inferring(self) -> Iterator[None]:
-        # Training's autotuning would run anew for every size of image.
-        autotuning, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
-        try:
-            # Not inference mode: some encoders cache tensors that training goes on to use.
-            with torch.no_grad(), evaluating(self.model):
-                yield
-        finally:
-            torch.backends.cudnn.benchmark = autotuning
 
     def _page_count(self, image: ImageLike) -> int:
         return self.bands.page_count(Path(image)) if isinstance(image, str | os.PathLike) else 1

@@ -107,7 +107,7 @@ class Segmenter(nn.Module):
         try:
             # Past a few strides, only global pooling still gives a 1×1 map.
             height, width = (min(side, 128) for side in self.padded_size(crop))
-            with torch.no_grad(), evaluating(self):
+            with inferring(self):
                 self(self.mean.new_zeros(1, len(self.mean), height, width))
         finally:
             for hook in hooks:
@@ -128,6 +128,19 @@ def evaluating(model: nn.Module) -> Iterator[None]:
         for module, training in modes:
             if module.training != training:
                 module.train(training)
+
+
+@contextmanager
+def inferring(model: nn.Module) -> Iterator[None]:
+    """Call `model` without gradients, on images whose size may change from call to call."""
+    # Training's autotuning would run anew for every size.
+    autotuning, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
+    try:
+        # Not inference mode: some encoders cache tensors that training goes on to use.
+        with torch.no_grad(), evaluating(model):
+            yield
+    finally:
+        torch.backends.cudnn.benchmark = autotuning
 
 
 def drop_cached(model: nn.Module) -> None:

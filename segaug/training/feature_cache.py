@@ -18,7 +18,7 @@ from segaug.data.loader import Crops, Stream
 from segaug.data.transforms import Window, resized
 from segaug.devices import autocast
 from segaug.models.light import STEM_PIXELS, LightSegmenter
-from segaug.models.segmenter import evaluating
+from segaug.models.segmenter import inferring
 
 LARGEST_SIDE, MOST_TOKENS = 54, 3000  # Attention is quadratic, so a larger view is cut down.
 LABEL_PIXELS = 8  # For each token.
@@ -131,7 +131,7 @@ class FeatureCache:
 
     def encode(self, image: np.ndarray, labels: np.ndarray) -> View:
         device = self.model.mean.device
-        with torch.no_grad(), evaluating(self.model), autocast(device, self.precision):
+        with inferring(self.model), autocast(device, self.precision):
             tokens = self.model.encode(torch.from_numpy(image).to(device).movedim(2, 0)[None])[0]
         _, height, width = tokens.shape
         image = cv2.resize(image, (STEM_PIXELS * width, STEM_PIXELS * height))

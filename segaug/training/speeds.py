@@ -9,7 +9,6 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from segaug.config import Config, override
 from segaug.data import Dataset, Sample, Survey
@@ -19,7 +18,7 @@ from segaug.devices import autocast, choose_precision
 from segaug.inference import Predictor
 from segaug.models import Segmenter
 from segaug.models.light import LightSegmenter
-from segaug.models.segmenter import evaluating
+from segaug.models.segmenter import inferring
 from segaug.training import build
 from segaug.training.distributed import Cluster
 from segaug.training.feature_cache import MOST_TOKENS
@@ -53,7 +52,7 @@ class Stopwatch:
         assert isinstance(model, LightSegmenter)
         image = model.mean.expand(1, -1, *[TRIAL_SIDE * model.encoder.patch] * 2)
         precision = choose_precision(self.config.train.precision, device)
-        with torch.no_grad(), evaluating(model), autocast(device, precision):
+        with inferring(model), autocast(device, precision):
             seconds = min(_laps(model.encode(image).sum().item() for _ in range(3)))
 
         def work(tokens: float) -> float:
