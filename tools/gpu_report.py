@@ -22,9 +22,8 @@ TESTS_THAT_USE_A_GPU = [
     "tests/isda/test_statistics.py",
     "tests/test_mixing.py",
     "tests/test_metrics.py",
-    "tests/training/test_steps.py",
+    "tests/training/test_gpu.py",
     "tests/test_api.py",
-    "tests/models/test_architectures.py",
     "tests/inference/test_predictor.py",
 ]
 

@@ -7,7 +7,6 @@ import pytest
 import safetensors.torch
 import timm
 import torch
-from PIL import Image
 from safetensors.torch import load_file
 
 import segaug
@@ -29,21 +28,6 @@ TINY = [
     *("model.options.decoder_channels=16,8,8", "train.precision=float32", "eval.precision=float32"),
 ]
 HALF = "data.labelled_share=0.5"
-
-
-@pytest.fixture(scope="module")
-def blocks(tmp_path_factory):
-    """Colour tells the class, so that a slip between image and labels costs mIoU."""
-    root, rng = tmp_path_factory.mktemp("blocks"), np.random.default_rng(0)
-    for name in [*(f"train/{n}" for n in range(6)), "val/0", "val/1"]:
-        labels = rng.integers(3, size=(3, 4), dtype=np.uint8).repeat(21, 0).repeat(23, 1)
-        for kind, pixels in (
-            ("images", 200 * np.eye(3, dtype=np.uint8)[labels]),
-            ("masks", labels),
-        ):
-            (path := root / kind / f"{name}.png").parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(pixels).save(path)
-    return root
 
 
 @pytest.fixture

@@ -6,22 +6,11 @@ import torch
 import torch.nn.functional as F
 
 from segaug.config.training import LossConfig
-from segaug.training import Callbacks, build
-from segaug.training.budget import Planner
+from segaug.training import build
 from segaug.training.build import class_weights
 from segaug.training.dice import dice_loss
-from segaug.training.distributed import Cluster
-from segaug.training.runner import complete, prepare_data
 from segaug.training.schedule import Schedule
 from segaug.training.snapshot import Snapshot
-
-
-def prepared(config, device="cpu"):
-    cluster = Cluster(torch.device(device))
-    config, dataset, survey = prepare_data(complete(config), cluster, Callbacks())
-    config, model = Planner(config, dataset, survey, None, cluster, 0, print).plan()
-    batches = [it.make(0) for it in build.build_batches(config, dataset) if it]
-    return build.build_trainer(config, model, dataset, survey.train_pixels, cluster), batches
 
 
 def test_the_rate_rises_then_decays():
@@ -37,11 +26,11 @@ def test_automatic_class_weights():
     assert weights.isfinite().all()
 
 
-def test_a_step_equals_plain_torch_with_and_without_accumulation(configure):
+def test_a_step_equals_plain_torch_with_and_without_accumulation(prepared):
     for passes in (1, 2):
         sgd = "train.optimizer=sgd train.lr=1 train.warmup=0 train.weight_decay=0 isda.strength=0"
         trainer, (batch,) = prepared(
-            configure(*sgd.split(), "train.batch_size=4", f"train.accumulate={passes}")
+            *sgd.split(), "train.batch_size=4", f"train.accumulate={passes}"
         )
         batch.labels[0, 5:] = 255  # The passes then weigh differently.
         model = trainer.model.eval()
@@ -77,9 +66,9 @@ def learned(trainer):
         ("last", "model.aux_weight=0.4"),
     ],
 )
-def test_a_step_that_overflows_leaves_no_trace(configure, value, layer, settings):
+def test_a_step_that_overflows_leaves_no_trace(prepared, value, layer, settings):
     semi = "data.labelled_share=0.4", "semi.start=0", "train.ema=0.9"
-    trainer, batches = prepared(configure(*semi, *settings.split()))
+    trainer, batches = prepared(*semi, *settings.split())
     for _ in range(2):
         trainer.step(*batches)
     before, calls = learned(trainer), []
@@ -106,11 +95,11 @@ def test_the_guard_asks_the_device_for_no_value():
     assert snapshot.has_overflowed().is_meta
 
 
-def test_clipping_equals_torchs(configure):
+def test_clipping_equals_torchs(prepared):
     sgd = "train.optimizer=sgd train.lr=1 train.warmup=0 train.weight_decay=0"
     moves = []
     for clip in ("none", 0.01):
-        trainer, batches = prepared(configure(*sgd.split(), f"train.clip_grad={clip}"))
+        trainer, batches = prepared(*sgd.split(), f"train.clip_grad={clip}")
         before = [it.detach().clone() for it in trainer.model.parameters()]
         trainer.step(*batches)
         moves.append(
@@ -124,9 +113,9 @@ def test_clipping_equals_torchs(configure):
 @pytest.mark.parametrize(
     "model", ["model.encoder=tu-resnet10t", "model.arch=dpt model.encoder=tu-test_vit"]
 )
-def test_rates_fall_towards_the_input_and_norms_do_not_decay(configure, model):
+def test_rates_fall_towards_the_input_and_norms_do_not_decay(prepared, model):
     settings = "train.layer_decay=0.5", "train.encoder_lr_scale=0.1", "isda.strength=0"
-    trainer, _ = prepared(configure(*model.split(), *settings))
+    trainer, _ = prepared(*model.split(), *settings)
     optimiser = trainer.optimiser
     by_view = {
         id(it): group for group in optimiser.updates[0].param_groups for it in group["params"]
@@ -141,8 +130,8 @@ def test_rates_fall_towards_the_input_and_norms_do_not_decay(configure, model):
         assert groups[name]["weight_decay"] == 0.01 * decays, name
 
 
-def test_the_ema_follows_the_weights(configure):
-    trainer, batches = prepared(configure("train.ema=0.15"))
+def test_the_ema_follows_the_weights(prepared):
+    trainer, batches = prepared("train.ema=0.15")
     expected = 0
     for decay in (0, 1 / 11, 0.15, 0.15):  # It warms up.
         trainer.step(*batches)
@@ -169,8 +158,8 @@ def test_dice_equals_its_formula():
 @pytest.mark.parametrize(
     "encoder", ["resnet18", "efficientnet_b0", "mobilenetv3_small_100", "regnety_002"]
 )
-def test_synchronised_batch_norm_keeps_the_network(configure, encoder):
-    trainer, (batch,) = prepared(configure(f"model.encoder=tu-{encoder}"))
+def test_synchronised_batch_norm_keeps_the_network(prepared, encoder):
+    trainer, (batch,) = prepared(f"model.encoder=tu-{encoder}")
     converted = build.synchronise_batch_norm(copy.deepcopy(trainer.model))
     assert not any(isinstance(it, torch.nn.BatchNorm2d) for it in converted.modules())
     for training in (True, False):
@@ -180,8 +169,8 @@ def test_synchronised_batch_norm_keeps_the_network(configure, encoder):
 
 
 @pytest.mark.parametrize(("least", "kept"), [(1, [0, 0, 255, 255, 255]), (3, [0, 0, 0, 255, 255])])
-def test_hard_pixels(configure, least, kept):
-    trainer, _ = prepared(configure("loss.hard_pixels=0.7", f"loss.hard_pixels_min={least}"))
+def test_hard_pixels(prepared, least, kept):
+    trainer, _ = prepared("loss.hard_pixels=0.7", f"loss.hard_pixels_min={least}")
     chances = torch.tensor([0.1, 0.6, 0.8, 0.9, 0.1])
     logits = torch.stack([chances, 1 - chances]).log().view(1, 2, 1, 5)
     labels = torch.tensor([[[0, 0, 0, 0, 255]]], dtype=torch.uint8)
@@ -191,9 +180,9 @@ def test_hard_pixels(configure, least, kept):
     )
 
 
-def test_the_teacher_skips_padding_and_doubt_and_follows_the_student(configure):
+def test_the_teacher_skips_padding_and_doubt_and_follows_the_student(prepared):
     semi = ["data.labelled_share=0.4", "semi.start=0", "train.crop=80", "train.scale=1"]
-    trainer, batches = prepared(configure(*semi, "semi.confidence=0", "semi.teacher_decay=0.25"))
+    trainer, batches = prepared(*semi, "semi.confidence=0", "semi.teacher_decay=0.25")
     weak, _, valid = batches[1]
     assert not valid.all()
     assert torch.equal(trainer.teacher.label(weak, valid) != 255, valid)
@@ -206,28 +195,3 @@ def test_the_teacher_skips_padding_and_doubt_and_follows_the_student(configure):
     )
     trainer.teacher.confidence = 1
     assert (trainer.teacher.label(weak, valid) == 255).all()
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize(
-    "settings",
-    [
-        "mix.kind=cutmix train.precision=bfloat16 loss.hard_pixels=0.7",
-        "mix.kind=classmix train.precision=float16 train.optimizer=sgd train.accumulate=2",
-        "data.labelled_share=0.4 semi.consistency=1 model.arch=fpn train.precision=bfloat16",
-        "loss.dice=1 train.ema=0.9 train.clip_grad=1 train.optimizer=muon",
-    ],
-)
-def test_a_gpu_step_never_waits(configure, settings):
-    trainer, batches = prepared(
-        configure(*settings.split(), "train.steps=30", "train.lr=0.01", "isda.margin=0.01"),
-        "cuda:0",
-    )
-    batches = [type(batch)(*(tensor.pin_memory() for tensor in batch)) for batch in batches]
-    losses = [trainer.step(*batches)[1]["loss"] for _ in range(6)]
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        losses += [trainer.step(*batches)[1]["loss"] for _ in range(20)]
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert losses[-1] < losses[0]
