@@ -35,7 +35,7 @@ class Times(NamedTuple):
 LARGE = [Case(encoder, 768, 8, 12, 30, 90) for encoder in ("resnet18", "resnet101")]
 if not ON_GPU:
     LARGE = [Case("resnet18", 384, 4, 0, 2, 16)]
-SMALL = Case("resnet18", 64, 8, 0, 5, 100)
+SMALL = Case("resnet18", 64, 8, 4, 30, 300) if ON_GPU else Case("resnet18", 64, 8, 0, 5, 100)
 
 
 def rows(scratch):
@@ -49,9 +49,6 @@ def rows(scratch):
         yield Row(name, usual.step, own.step, f"{1000 * case.batch / own.step:.1f} images/s")
         yield Row(f"{name}, beside the tuned loop", tuned.step, own.step)
         yield Row(f"{name}, with `data.cache`", usual.step, ours(large, case, cache).step)
-        yield Row(f"{name}, with `loss.dice=1`", usual.step, ours(large, case, "loss.dice=1").step)
-    if ON_GPU:
-        return
 
     draw_dataset(small, train=32, val=1, size=(96, 128))
     usual, own = plain(small, SMALL), ours(small, SMALL)
