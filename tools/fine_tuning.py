@@ -44,7 +44,7 @@ def main():
     segaug("train", "camvid-quick", day, f"out={out}/day")
     segaug(
         *("compare", "camvid-quick", write_manifest(out / "dusk.csv", train=few, val=scored)),
-        *("train.steps=100", f"out={out}/dusk", "--variant", "imagenet:"),
+        *("train.steps=100", f"out={out}/dusk", "--seeds", "8", "--variant", "imagenet:"),
         *("--variant", f"fine-tuned: 'model.init={out}/day'"),
     )
 
