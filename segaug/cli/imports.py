@@ -1,6 +1,8 @@
 """Starting quickly."""
 
+import atexit
 import gc
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,12 +18,18 @@ def heavy_imports() -> Iterator[None]:
 
     They live until the end, and searching them again and again doubles a short command's time.
     """
+    atexit.register(_silence_teardown)
     gc.disable()
     try:
         yield
     finally:
         gc.freeze()
         gc.enable()
+
+
+def _silence_teardown() -> None:
+    """Triton would list the hidden objects as leaks. Freeing them would take another second."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def load_run(run: Path, overrides: list[str], device: str = "auto") -> Predictor:

@@ -267,6 +267,11 @@ def test_mistakes_give_a_message_and_no_traceback(run, tmp_path, segaug_command)
         assert "Traceback" not in result.stderr
 
 
+def test_a_command_that_succeeds_writes_no_errors(run, segaug_command):
+    result = segaug_command("evaluate", run)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 @pytest.mark.parametrize(("module", "heavy"), [("cli", "numpy"), ("evaluation", "torch")])
 def test_help_loads_no_numpy_and_scoring_no_torch(module, heavy):
     code = f"import sys, segaug.cli, segaug.{module}; sys.exit('{heavy}' in sys.modules)"
