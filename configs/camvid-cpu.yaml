@@ -1,4 +1,4 @@
-# CamVid within a quarter of an hour on two CPU cores.
+# CamVid within a quarter of an hour on two CPU cores with bfloat16.
 data:
   classes: [sky, building, pole, road, pavement, tree, sign, fence, car, pedestrian, bicyclist]
   ignore: [11]
