@@ -52,14 +52,14 @@ def configure(words):
 
 @pytest.fixture
 def prepared(configure):
-    """A trainer for some settings, with the batches of a step."""
+    """A trainer for some settings, with the first step's batches."""
 
-    def prepare(*settings, step=0):
+    def prepare(*settings):
         config = complete(configure(*settings))
         cluster = Cluster(choose_device(config.device))
         config, dataset, survey = prepare_data(config, cluster, Callbacks())
         config, model = Planner(config, dataset, survey, None, cluster, 0, print).plan()
-        batches = [it.make(step) for it in build.build_batches(config, dataset) if it]
+        batches = [it.make(0) for it in build.build_batches(config, dataset) if it]
         return build.build_trainer(config, model, dataset, survey.train_pixels, cluster), batches
 
     return prepare

@@ -70,7 +70,6 @@ def test_a_timed_run_is_reviewed_teaches_and_is_compared(default, blocks, tmp_pa
 def test_picking_agrees_with_the_cpu(blocks, tmp_path):
     def picked(device):
         config = load_config(None, [*LIGHT, "eval.precision=float32", f"device={device}"])
-        torch.manual_seed(0)
         job = PickJob(blocks / "images/train", 3, tmp_path / f"{device}.txt", [], config)
         return job.run(lambda: None)
 
