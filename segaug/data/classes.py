@@ -171,12 +171,14 @@ class ClassMap:
         """The user's own values for (H, W) labels: (H, W) uint8 or uint16, or (H, W, 3) colours."""
         raws = [raws[0] for raws in self.values.values()]
         raws.append(self.ignore[0] if self.ignore else raws[0])
+        table: np.ndarray
         if self.by_color:
-            return np.array([rgb_of(raw) for raw in raws], np.uint8).take(labels, 0, mode="clip")
-        codes = np.array(list(map(code_of, raws)))
-        codes[-1] = codes[-1 if codes[-1] >= 0 else 0]  # A PNG has no negative values.
-        table = codes.astype(np.min_scalar_type(codes.max()) if codes.min() >= 0 else np.int32)
-        return table.take(labels, mode="clip")
+            table = np.array([rgb_of(raw) for raw in raws], np.uint8)
+        else:
+            codes = np.array(list(map(code_of, raws)))
+            codes[-1] = codes[-1 if codes[-1] >= 0 else 0]  # A PNG has no negative values.
+            table = codes.astype(np.min_scalar_type(codes.max()) if codes.min() >= 0 else np.int32)
+        return table.take(labels, axis=0, mode="clip")
 
     def complaint(self, counts: Mapping[RawValue, int], path: Path | str) -> str | None:
         """What is wrong with a mask that holds so many pixels of each raw value, if anything."""
